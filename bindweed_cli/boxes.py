@@ -1,0 +1,98 @@
+"""Boxes as parallel arrays, and their geometry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Labels or detections, a row each.
+
+    `xyxy` is (n, 4): left, top, right and bottom, as fractions of the upright photo.
+    `classes` indexes the class names. Labels have `scores` of 1.
+    """
+
+    xyxy: Floats
+    classes: Ints
+    scores: Floats
+
+    def __post_init__(self) -> None:
+        count = len(self.xyxy)
+        if self.xyxy.shape != (count, 4) or any(len(column) != count for column in vars(self).values()):
+            raise ValueError("Boxes need xyxy of shape (n, 4), and n values in every other column.")
+
+    @staticmethod
+    def of(xyxy: ArrayLike = (), classes: ArrayLike = (), scores: ArrayLike | None = None) -> "Boxes":
+        """Build boxes from lists or arrays. With no arguments, there are none."""
+        corners = np.asarray(xyxy, np.float64).reshape(-1, 4)
+        certainty = np.ones(len(corners)) if scores is None else np.asarray(scores, np.float64)
+        return Boxes(corners, np.asarray(classes, np.int64), certainty)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        """Join one or more sets of boxes."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, rows: slice | Ints | Flags) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def sizes(self) -> Floats:
+        """Widths and heights, (n, 2)."""
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    @property
+    def cxcywh(self) -> Floats:
+        """Centres, widths and heights, as Darknet writes them."""
+        return np.hstack([(self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2, self.sizes])
+
+    def pixels(self, width: int, height: int) -> Floats:
+        """Return left, top, right and bottom in the pixels of a photo of this size."""
+        return self.xyxy * np.array([width, height, width, height])
+
+    def clipped(self) -> Self:
+        """Cut the boxes at the photo's edge, and drop those with nothing left."""
+        inside = replace(self, xyxy=self.xyxy.clip(0, 1))
+        return inside[(inside.sizes > 0).all(axis=1)]
+
+
+def corners_from_centres(cxcywh: Floats) -> Floats:
+    half = cxcywh[:, 2:] / 2
+    return np.hstack([cxcywh[:, :2] - half, cxcywh[:, :2] + half])
+
+
+def corners_from_top_left(xywh: Floats) -> Floats:
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+
+def area(xyxy: Floats) -> Floats:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def intersection(first: Floats, second: Floats) -> Floats:
+    """Return the area shared by corners that broadcast against each other."""
+    width = np.minimum(first[..., 2], second[..., 2]) - np.maximum(first[..., 0], second[..., 0])
+    height = np.minimum(first[..., 3], second[..., 3]) - np.maximum(first[..., 1], second[..., 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def iou(first: Floats, second: Floats) -> Floats:
+    shared = intersection(first, second)
+    return shared / np.maximum(area(first) + area(second) - shared, 1e-30)
+
+
+def size_iou(first: Floats, second: Floats) -> Floats:
+    """Return the IoU of (width, height) pairs as if the boxes shared a centre."""
+    shared = np.minimum(first[..., 0], second[..., 0]) * np.minimum(first[..., 1], second[..., 1])
+    return shared / (first[..., 0] * first[..., 1] + second[..., 0] * second[..., 1] - shared)

@@ -1,0 +1,43 @@
+import platform
+import sys
+
+import click
+
+from bindweed_cli import __version__
+from bindweed_cli.commands.console import print_json, print_table
+from bindweed_cli.commands.options import as_json
+from bindweed_cli.installation import versions_and_problems, working_devices
+
+
+@click.command("doctor")
+@as_json
+def command(as_json: bool) -> None:
+    """Show versions, the devices that really work, and packages in conflict. Exits with 1 on a problem.
+
+    \b
+    Example:
+      bindweed doctor
+    """
+    versions, problems = versions_and_problems()
+    versions = {"bindweed": __version__, "python": platform.python_version(), "system": platform.platform(), **versions}
+    devices = working_devices() if all(versions[module] for module in ("numpy", "cv2", "onnxruntime", "PIL")) else {}
+    problems += filter(None, [devices.get("cpu")])
+    if as_json:
+        print_json(
+            {
+                "versions": versions,
+                "devices": {name: {"works": not why, "reason": why} for name, why in devices.items()},
+                "problems": problems,
+            }
+        )
+    else:
+        print_table(
+            ("package", "version"),
+            [(name, version or "not available") for name, version in versions.items()],
+            text_columns=2,
+        )
+        click.echo()
+        print_table(("device", "state"), [(name, why or "works") for name, why in devices.items()], text_columns=2)
+        click.echo("\n" + ("\n".join(f"Problem: {problem}" for problem in problems) or "No problems."))
+    if problems:
+        sys.exit(1)

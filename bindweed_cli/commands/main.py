@@ -1,0 +1,86 @@
+"""The `bindweed` group. It loads a command only when called, and turns errors into messages."""
+
+import io
+import logging
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from bindweed_cli import __version__
+from bindweed_cli.errors import BindweedError, notes
+
+COMMANDS = {
+    "detect": "Find the plants in photos.",
+    "map": "Score detections against labels.",
+    "synth": "Make synthetic training images.",
+    "anchors": "Fit anchors to a set's boxes.",
+    "cfg": "Write a network as a Darknet cfg.",
+    "train": "Train a detector.",
+    "export": "Write a model as one ONNX file.",
+    "info": "Print a model's layers.",
+    "data": "Check, convert or split a labelled set.",
+    "detector": "Darknet's test, map, calc_anchors and train.",
+    "partial": "Darknet's partial: cut a backbone from weights.",
+    "doctor": "Show versions, working devices and conflicts.",
+}
+_EXTRAS = {"torch": "train", "huggingface_hub": "train", "safetensors": "train"}
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"Note: {record.getMessage()}", err=True)
+
+
+class _Bindweed(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"bindweed_cli.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BindweedError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # Click ends quietly when a reader such as `head` leaves
+        except OSError as error:
+            raise click.ClickException(
+                f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            ) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. Try a smaller --size, or fewer photos at once.") from None
+        except ModuleNotFoundError as error:
+            if extra := _EXTRAS.get(error.name or ""):
+                cure = f"Install the `{extra}` extra: pip install '.[{extra}]' in bindweed's folder."
+            else:
+                cure = "Install bindweed again; `bindweed doctor` shows what is missing."
+            raise click.ClickException(f"This needs {error.name}, which is not installed. {cure}") from None
+
+
+@click.group(cls=_Bindweed, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="bindweed")
+def main() -> None:
+    """Tell weeds from crops in field photos.
+
+    \b
+    Example:
+      bindweed detect img.jpg
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name that the console cannot show must not end a run
+            stream.reconfigure(errors="backslashreplace")
+    warnings.filterwarnings("ignore", module="PIL")
+    notes.handlers, notes.propagate = [_Notes()], False
+    notes.setLevel(logging.INFO)

@@ -1,0 +1,176 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import numpy as np
+
+from bindweed_cli.commands import options
+from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.datasets.classes import renamed
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.errors import notes, plural
+from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.scoring.matching import overlapping_pairs
+from bindweed_cli.scoring.predictions import in_common_classes, read_predictions
+from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
+from bindweed_cli.scoring.text_forms import FORMS
+
+if TYPE_CHECKING:
+    from bindweed_cli.detect.session import Device
+
+
+@click.command("map")
+@click.option("--gt", required=True, type=options.PATH, metavar="DATASET", help="The labels.")
+@click.option("--pred", type=options.PATH, help="A folder as `detect` writes it, Darknet's JSON, or COCO results.")
+@click.option("--model", help="Run this model on the photos, in place of --pred.")
+@options.weights
+@click.option("--iou", type=options.FRACTION, help="A hit overlaps its label by more than this.  [default: 0.5]")
+@click.option("--protocol", type=click.Choice(["voc", "darknet", "coco"]), default="voc")
+@click.option(
+    "--points",
+    type=click.Choice(["0", "11", "101"]),
+    help="Recall levels; 0 is the whole curve.  [default: 0; 101 for coco]",
+)
+@click.option("--thresh", type=options.FRACTION, help="For precision and recall.  [default: the best F1's]")
+@click.option(
+    "--pred-format", type=click.Choice(list(FORMS)), help="The columns of text predictions, if they are unclear."
+)
+@click.option("--report", type=options.PATH, metavar="DIR", help="Write an HTML report and the PR curves here.")
+@options.reader
+@options.device
+@options.seed
+@options.as_json
+def command(
+    gt: Path,
+    pred: Path | None,
+    model: str | None,
+    weights: Path | None,
+    iou: float | None,
+    protocol: Protocol,
+    points: str | None,
+    thresh: float | None,
+    pred_format: str | None,
+    report: Path | None,
+    reader: Reader,
+    device: "Device",
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Score detections against labels: AP per class, mAP, precision and recall.
+
+    \b
+    Examples:
+      bindweed map --gt photos/valid --model beet --report report
+      bindweed map --gt photos/valid --pred predictions
+    """
+    if (pred is None) == (model is None):
+        raise click.UsageError("Give either --pred or --model.")
+    if protocol == "coco" and iou not in (None, 0.5):
+        raise click.UsageError("The coco protocol sets its own IoU thresholds. Leave out --iou.")
+    as_written = replace(reader, class_map={}, clip=protocol == "voc", missing_is_empty=protocol == "darknet").load(
+        [gt], "valid"
+    )
+    if pred:
+        detections, names = read_predictions(pred, as_written, reader.class_map, pred_format)
+    else:
+        as_written = as_written.with_pixels()
+        detections, names = in_common_classes(
+            _detected(as_written, str(model), weights, device, reader), as_written, reader.class_map
+        )
+    truth = renamed(as_written, reader.class_map)
+    areas = (
+        np.array([(size := photo.size()) and size[0] * size[1] for photo in truth.photos], np.float64)
+        if protocol == "coco"
+        else None
+    )
+    scores = score_annotations(
+        truth.labels, detections, names, protocol, 0.5 if iou is None else iou, int(points) if points else None, areas
+    )
+    _warn_of_traps(scores, is_saved=pred is not None)
+    best = scores.overall.best_threshold()
+    threshold = best if thresh is None else thresh
+    if report:
+        from bindweed_cli.scoring.report import CHART, PAGE, write_report
+
+        (folder := OutputFolder(report)).claim([CHART, PAGE])
+        write_report(scores, truth, threshold, folder, seed)
+        tell(f"Wrote {report / PAGE}.")
+    (_print_document if as_json else _print_tables)(scores, len(truth.photos), threshold, best)
+
+
+def _detected(truth: Dataset, model: str, weights: Path | None, device: "Device", reader: Reader) -> Dataset:
+    # Scoring saved predictions does not wait for ONNX Runtime to load.
+    from bindweed_cli.detect.detector import load
+    from bindweed_cli.detect.pipeline import detect_dataset
+    from bindweed_cli.parallel import threads_for
+
+    detector = load(model, weights, device=device, threads=threads_for(len(truth.photos)))
+    found = Dataset(f"the model {model}", detector.names, truth.photos, truth.labels[:0])
+    in_common_classes(found, truth, reader.class_map)  # a mismatch fails now, not after the last photo
+    return replace(found, labels=detect_dataset(detector, truth, SCORE_FLOOR))
+
+
+def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
+    found = scores.detections
+    if not len(found):
+        notes.warning("There are no detections.")
+    elif is_saved and 0.1 <= (lowest := found.scores.min()) < 1 and scores.overall.at(0).misses:
+        notes.warning(
+            f"No score is below {lowest:.2f}. A cut there lowers AP: detect with --thresh {SCORE_FLOOR}, or use --model."
+        )
+    if (hits := scores.matches.hits.sum()) < 0.1 * scores.overall.labels:
+        in_place = len(np.unique(overlapping_pairs(found, scores.labels, scores.iou, any_class=True).labels))
+        if in_place > 4 * hits:
+            notes.warning(
+                "Many boxes are in the right place with the wrong class. Check that both sides number their classes alike."
+            )
+
+
+def _print_document(scores: Scores, photos: int, threshold: float, best: float) -> None:
+    tally = scores.overall.at(threshold)
+    classes = [
+        {
+            "name": one.name,
+            "ap": one.ap,
+            "labels": one.curve.labels,
+            "precision": (own := one.curve.at(threshold)).precision,
+            "recall": own.recall,
+        }
+        for one in scores.classes
+    ]
+    summary = {
+        "map": scores.map,
+        "protocol": scores.protocol,
+        "iou": scores.iou,
+        "points": scores.points,
+        "photos": photos,
+    }
+    rates = {
+        "threshold": threshold,
+        "precision": tally.precision,
+        "recall": tally.recall,
+        "f1": tally.f1,
+        "best_threshold": best,
+    }
+    print_json(summary | scores.coco | rates | {"classes": classes})
+
+
+def _print_tables(scores: Scores, photos: int, threshold: float, best: float) -> None:
+    rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
+    table = [
+        (name, curve.labels, ap, (tally := curve.at(threshold)).precision, tally.recall, tally.f1)
+        for name, ap, curve in rows
+    ]
+    print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
+    if scores.coco:
+        click.echo()
+        print_table(
+            [key.upper().replace("_", " ") for key in scores.coco], [list(scores.coco.values())], text_columns=0
+        )
+    click.echo(f"\n{scores.title} {scores.map:.4f} on {plural(photos, 'photo')}. {scores.method}.")
+    click.echo(
+        f"Precision and recall are above score {threshold:.3f}"
+        + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
+    )

@@ -1,0 +1,87 @@
+"""Options that several commands share."""
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bindweed_cli import limits
+
+# Click does not check these paths: a missing file is bad input (exit 1), not a wrong call (exit 2).
+PATH = click.Path(path_type=Path, readable=False)
+POSITIVE = click.IntRange(min=1)
+
+
+class Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+FRACTION = Number(0, 1)
+
+
+def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) <= limits.NETWORK_SIDE for side in sides):
+        raise click.BadParameter(f"give a side such as 608, or WIDTHxHEIGHT, up to {limits.NETWORK_SIDE}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def _parse_network_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    size = _parse_size(ctx, param, text)
+    if size and (size[0] % 32 or size[1] % 32):
+        raise click.BadParameter(f"sides must be multiples of 32, such as {max(1, round(size[0] / 32)) * 32}.")
+    return size
+
+
+def size(help: str, default: str | None = None, *, network: bool = True) -> Callable[[Any], Any]:
+    return click.option(
+        "--size", default=default, metavar="N|WxH", callback=_parse_network_size if network else _parse_size, help=help
+    )
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document in place of the table.")
+seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The same seed gives the same result.")
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda", "tensorrt"]),
+    default="auto",
+    help="auto takes CUDA if it works.",
+)
+weights = click.option("--weights", type=PATH, help="A cfg's weights, if they do not have its stem.")
+model_names = click.option("--names", type=PATH, help="The model's class names, one a line.")
+datasets = click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PATH)
+
+
+def _parse_class_map(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str | None]:
+    pairs = [pair.partition("=") for text in given for pair in (text.split(",") if text.count("=") > 1 else [text])]
+    if not all(old.strip() and equals for old, equals, _ in pairs):
+        raise click.BadParameter("write OLD=NEW to rename a class, or OLD= to ignore it.")
+    return {old.strip(): new.strip() or None for old, _, new in pairs}
+
+
+def reader(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --names and --class-map, and pass them to the command as a `reader` of data sets."""
+
+    @click.option("--names", type=PATH, help="Class names, one a line, if the set has none beside it.")
+    @click.option(
+        "--class-map",
+        multiple=True,
+        metavar="OLD=NEW",
+        callback=_parse_class_map,
+        help="Rename a class, or ignore it with OLD=.",
+    )
+    @functools.wraps(command)
+    def with_reader(names: Path | None, class_map: dict[str, str | None], **others: Any) -> None:
+        from bindweed_cli.datasets.loading import Reader  # commands without data sets never load it
+
+        command(reader=Reader(names, class_map), **others)
+
+    return with_reader

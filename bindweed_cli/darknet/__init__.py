@@ -1,0 +1,1 @@
+"""Darknet's files: cfg text, networks, weights and .data."""

@@ -1,0 +1,109 @@
+"""A parsed, checked cfg: the only description of a YOLO model."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from bindweed_cli import limits
+from bindweed_cli.darknet.cfg import Section, parse_sections, read_cfg_text
+from bindweed_cli.darknet.layer_rules import SHORT_NAMES, Earlier, build_layer
+from bindweed_cli.darknet.layers import INPUT, Convolution, Head, Layer, MaxPool, Reorg, Shape, Upsample
+from bindweed_cli.errors import BindweedError, notes
+from bindweed_cli.files import StrPath
+
+
+@dataclass(frozen=True)
+class Network:
+    text: str
+    source: str  # where the text came from, for messages
+    net: Section
+    input: Shape
+    layers: list[Layer]
+    sections: list[Section]  # one per layer
+
+    def shape(self, index: int) -> Shape:
+        return self.input if index == INPUT else self.layers[index].shape
+
+    @property
+    def convolutions(self) -> dict[int, Convolution]:
+        return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, Convolution)}
+
+    @property
+    def heads(self) -> dict[int, Head]:
+        return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, Head)}
+
+    @property
+    def outputs(self) -> list[int]:
+        """The heads' layer numbers or, for a classifier, the last layer's."""
+        return list(self.heads) or [len(self.layers) - 1]
+
+    @property
+    def classes(self) -> int:
+        heads = list(self.heads.values())
+        return heads[-1].classes if heads else self.layers[-1].shape.channels
+
+    @property
+    def letterbox(self) -> bool:
+        return self.net.switch("letter_box")
+
+    @property
+    def bflops(self) -> float:
+        return sum(layer.flops for layer in self.layers) / 1e9
+
+    @property
+    def stride(self) -> int:
+        """The number that an input's sides must be multiples of."""
+        steps = {INPUT: Fraction(1)}
+        for index, layer in enumerate(self.layers):
+            step = steps[layer.sources[0]]
+            if isinstance(layer, Convolution | MaxPool):
+                step *= max(layer.stride)
+            elif isinstance(layer, Reorg):
+                step *= layer.stride
+            elif isinstance(layer, Upsample):
+                step /= layer.stride
+            steps[index] = step
+        return math.lcm(*(step.numerator for step in steps.values()))
+
+    def require_heads(self) -> None:
+        if not self.heads:
+            raise BindweedError(f"{self.source} has no [yolo] or [region] layer, so it is not a detector.")
+
+
+def read_network(path: StrPath) -> Network:
+    return parse_network(read_cfg_text(path), str(path))
+
+
+def parse_network(text: str, source: str = "cfg") -> Network:
+    sections = parse_sections(text, source)
+    for section in sections:
+        section.kind = SHORT_NAMES.get(section.kind, section.kind)
+    if len(sections) < 2 or sections[0].kind != "net":
+        raise BindweedError(f"{source}: a cfg starts with a [net] section, and layers follow it.")
+    if len(sections) > limits.LAYERS + 1:
+        raise BindweedError(f"{source} has {len(sections) - 1:,} layers; the limit is {limits.LAYERS:,}.")
+    net, *layer_sections = sections
+    for key in Shape._fields:
+        if key not in net.options:
+            raise net.error(None, f"[net] needs {key}=.")
+    shape = Shape(*(net.integer(key, 0, most=limits.NETWORK_SIDE) for key in Shape._fields))
+    earlier = Earlier(shape, [], [])
+    for section in layer_sections:
+        earlier.layers.append(build_layer(section, earlier))
+        earlier.sections.append(section)
+    network = Network(text, source, net, shape, earlier.layers, earlier.sections)
+    _check_whole(network)
+    return network
+
+
+def _check_whole(network: Network) -> None:
+    stored = sum(layer.stored_values for layer in network.convolutions.values())
+    if stored > limits.PARAMETERS:
+        raise BindweedError(f"{network.source} has {stored:,} parameters; the limit is {limits.PARAMETERS:,}.")
+    for index, (layer, section) in enumerate(zip(network.layers, network.sections, strict=True)):
+        if isinstance(layer, Head) and layer.classes != network.classes:
+            raise section.error("classes", f"classes={layer.classes}, but the last head has {network.classes}.")
+        # Heads hold many training keys; elsewhere an unread key is most likely a typing error.
+        for key in () if index in network.heads else section.unread():
+            if key not in ("stopbackward", "onlyforward", "learning_rate", "train_only_bn", "dont_update"):
+                notes.warning(f"{network.source}:{section.options[key].line}: {key} is unknown here, and is ignored.")

@@ -1,0 +1,42 @@
+"""Detections in the text and JSON that Darknet prints."""
+
+import json
+
+import numpy as np
+
+from bindweed_cli.boxes import Boxes
+from bindweed_cli.darknet.network import Network
+from bindweed_cli.images import Size
+from bindweed_cli.names import Names
+
+JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
+JSON_SIGNATURE = b'"frame_id"'
+_LAYER_TYPES = {"region": 27, "yolo": 28}
+_JSON_OBJECT = (
+    '  {"class_id":%d, "name":%s, "relative_coordinates":'
+    '{"center_x":%.6f, "center_y":%.6f, "width":%.6f, "height":%.6f}, "confidence":%.6f}'
+)
+
+
+def json_frame(number: int, path: str, boxes: Boxes, names: Names) -> str:
+    """Return one photo's entry of Darknet's `-out` file, with its strings escaped."""
+    quoted = np.array([json.dumps(name) for name in names], object)[boxes.classes]
+    values = np.column_stack([boxes.classes, quoted, boxes.cxcywh, boxes.scores])
+    objects = ", \n".join([_JSON_OBJECT] * len(boxes)) % tuple(values.ravel())
+    return f'{{\n "frame_id":{number}, \n "filename":{json.dumps(path)}, \n "objects": [ \n{objects}\n ] \n}}'
+
+
+def photo_heading(network: Network, path: str, milliseconds: float) -> str:
+    layers = (
+        f" Detection layer: {index} - type = {_LAYER_TYPES[network.sections[index].kind]} \n" for index in network.heads
+    )
+    return f"{''.join(layers)}{path}: Predicted in {milliseconds:f} milli-seconds.\n"
+
+
+def text_lines(boxes: Boxes, names: Names, size: Size, *, with_boxes: bool) -> str:
+    """Return `detector test`'s lines: by left edge, and a box's best class first."""
+    boxes = boxes[np.lexsort((-boxes.scores, boxes.xyxy[:, 0]))]
+    places = np.hstack([boxes.xyxy[:, :2], boxes.sizes]) * (size * 2)
+    columns = [np.array(names, object)[boxes.classes], boxes.scores * 100, *([places] if with_boxes else [])]
+    line = "%s: %.0f%%" + "\t(left_x: %4.0f   top_y: %4.0f   width: %4.0f   height: %4.0f)" * with_boxes + "\n"
+    return line * len(boxes) % tuple(np.column_stack(columns).ravel())

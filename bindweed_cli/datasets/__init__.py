@@ -1,0 +1,1 @@
+"""Labelled photos in every supported form."""

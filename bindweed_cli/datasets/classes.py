@@ -1,0 +1,77 @@
+"""Renaming classes, and joining sets by class name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.errors import BindweedError, some_of
+from bindweed_cli.names import Names, are_numbered
+
+ClassMap = Mapping[str, str | None]
+"""Old name to new name; None ignores the class."""
+
+
+def mapped_names(names: Names, class_map: ClassMap) -> list[str | None]:
+    """Return each class's new name. A class without a name can be mapped by its number."""
+    return [
+        class_map.get(name, class_map.get(str(index), name) if are_numbered(names) else name)
+        for index, name in enumerate(names)
+    ]
+
+
+def renumbered(boxes: Annotations, old: Sequence[str | None], new: Names) -> Annotations:
+    """Give the boxes the numbers of their names in `new`, and drop those whose name is not in it."""
+    if tuple(old) == new:
+        return boxes
+    numbers = {name: index for index, name in enumerate(new)}
+    classes = np.array([numbers.get(name or "", -1) for name in old])[boxes.classes]
+    return replace(boxes, classes=classes)[classes >= 0]
+
+
+def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
+    old = mapped_names(dataset.names, class_map)
+    if tuple(old) == dataset.names:
+        return dataset
+    if not (names := tuple(dict.fromkeys(filter(None, old)))):
+        raise BindweedError(f"--class-map ignores every class of {dataset.source}.")
+    return replace(dataset, names=names, labels=renumbered(dataset.labels, old, names))
+
+
+def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
+    """Number a set's classes as `owner` does. Where either has no names, the numbers stand."""
+    if are_numbered(dataset.names) or are_numbered(names):
+        if len(dataset.names) > len(names):
+            raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but {owner} has {len(names)}.")
+        return replace(dataset, names=dataset.names + names[len(dataset.names) :] if are_numbered(names) else names)
+    if strange := [name for name in dataset.names if name not in names]:
+        spare = next((name for name in names if name not in dataset.names), names[0])
+        raise BindweedError(
+            f"{dataset.source} has the class {some_of(strange)}, but {owner} has {some_of(names, 8)}. "
+            f"Rename it with --class-map {strange[0]}={spare}, or ignore it with --class-map {strange[0]}=."
+        )
+    return replace(dataset, names=names, labels=renumbered(dataset.labels, dataset.names, names))
+
+
+def aligned(sets: Sequence[Dataset]) -> list[Dataset]:
+    """Number all the sets' classes as the first of those with the most classes does."""
+    fullest = max(sets, key=lambda one: (not are_numbered(one.names), len(one.names)))
+    return [conformed(one, fullest.names, fullest.source) for one in sets]
+
+
+def joined(sets: Sequence[Dataset]) -> Dataset:
+    if len(sets) == 1:
+        return sets[0]
+    sets = aligned(sets)
+    starts = np.cumsum([0] + [len(one.photos) for one in sets])
+    return Dataset(
+        ", ".join(dict.fromkeys(one.source for one in sets)),
+        sets[0].names,
+        [photo for one in sets for photo in one.photos],
+        Annotations.merge(
+            [replace(one.labels, photos=one.labels.photos + start) for one, start in zip(sets, starts, strict=False)]
+        ),
+        [photo for one in sets for photo in one.unlabelled],
+        [fault for one in sets for fault in one.faults],
+    )

@@ -1,0 +1,135 @@
+"""Photos, their boxes and the class names, whatever form they came in."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bindweed_cli.boxes import Boxes, Flags, Floats, Ints
+from bindweed_cli.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.images import Size, read_header
+from bindweed_cli.names import Names
+
+
+class Photo(NamedTuple):
+    path: str
+    label_path: str
+    exists: bool = True  # labels can be scored and converted without their photos
+    stated_size: Size | None = None  # as a VOC or COCO file gives it
+    coco_id: int | str | None = None
+
+    def size(self) -> Size | None:
+        return self.stated_size or (read_header(self.path).size if self.exists else None)
+
+    def check_upright(self, size: Size) -> None:
+        """Refuse labels that were drawn on the photo lying on its side."""
+        if self.stated_size == size[::-1] != size:
+            raise BindweedError(
+                f"{self.label_path} takes {self.path} as {size[1]}x{size[0]}, but upright it is {size[0]}x{size[1]}. "
+                "The labelling tool ignored its EXIF orientation: remove that tag from the photo."
+            )
+
+
+class Fault(NamedTuple):
+    kind: str
+    path: str
+    line: int  # 0 where the file has no lines to speak of
+    message: str
+    fatal: bool = True
+
+    @staticmethod
+    def of(kind: str, path: str, error: BindweedError) -> "Fault":
+        return Fault(kind, path, 0, str(error).removeprefix(path).lstrip(": "))
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.message}" if self.line else f"{self.path}: {self.message}"
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations(Boxes):
+    """The boxes of many photos, with what label files can say about each."""
+
+    photos: Ints
+    lines: Ints
+    difficult: Flags
+    crowd: Flags
+    areas: Floats  # of the object, in pixels; NaN where only its box is known
+    outlines: NDArray[Any]  # each None, or a list of (points, 2) polygons in fractions
+
+    @staticmethod
+    def build(boxes: Boxes, photos: ArrayLike, **known: Any) -> "Annotations":
+        count = len(boxes)
+        defaults = {
+            "lines": np.zeros(count, np.int64),
+            "difficult": np.zeros(count, bool),
+            "crowd": np.zeros(count, bool),
+            "areas": np.full(count, np.nan),
+            "outlines": np.empty(count, object),
+        }
+        columns = defaults | {name: np.asarray(column, defaults[name].dtype) for name, column in known.items()}
+        return Annotations(boxes.xyxy, boxes.classes, boxes.scores, np.asarray(photos, np.int64), **columns)
+
+    @staticmethod
+    def gather(per_photo: Sequence[Boxes]) -> "Annotations":
+        plain = [Boxes(boxes.xyxy, boxes.classes, boxes.scores) for boxes in (Boxes.of(), *per_photo)]
+        photos = np.repeat(np.arange(len(per_photo)), [len(boxes) for boxes in per_photo])
+        return Annotations.build(Boxes.merge(plain), photos)
+
+    def by_photo(self) -> "Annotations":
+        in_order = (self.photos[1:] >= self.photos[:-1]).all()
+        return self if in_order else self[np.argsort(self.photos, kind="stable")]
+
+    def of_photo(self, index: int) -> "Annotations":
+        """Return one photo's rows. The rows must be in photo order."""
+        return self[slice(*np.searchsorted(self.photos, [index, index + 1]))]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str
+    names: Names
+    photos: list[Photo]
+    labels: Annotations  # in photo order
+    unlabelled: list[Photo] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    category_ids: dict[int, str] = field(default_factory=dict)  # COCO's, for its results files
+
+    @cached_property
+    def class_counts(self) -> Ints:
+        return np.bincount(self.labels.classes, minlength=len(self.names))
+
+    def fault(self, kind: str, labels: Annotations, row: int, message: str, *, fatal: bool) -> Fault:
+        """Place a fault at a label's line or, in a file that has no lines to go by, at its photo."""
+        photo, line = self.photos[labels.photos[row]], int(labels.lines[row])
+        return Fault(
+            kind, photo.label_path, line, message if line else f"in {os.path.basename(photo.path)}, {message}", fatal
+        )
+
+    def pixel_sizes(self) -> Ints:
+        """Return every photo's (width, height), for work that cannot do with fractions."""
+        sizes = [photo.size() for photo in self.photos]
+        if None in sizes:
+            raise BindweedError(
+                f"This needs each photo's size, but {self.photos[sizes.index(None)].label_path} has no photo beside it."
+            )
+        return np.array(sizes, np.int64).reshape(-1, 2)
+
+    def subset(self, chosen: Flags) -> "Dataset":
+        labels = self.labels[chosen[self.labels.photos]]
+        photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
+        return replace(self, photos=photos, labels=replace(labels, photos=(np.cumsum(chosen) - 1)[labels.photos]))
+
+    def with_pixels(self) -> "Dataset":
+        """Leave out labels whose photo is missing, for work that needs the pixels."""
+        missing = [photo.path for photo in self.photos if not photo.exists]
+        if len(missing) == len(self.photos):
+            raise BindweedError(
+                f"{self.source} has labels but no photos ({some_of(missing)}). Put them beside the labels."
+            )
+        if missing:
+            notes.warning(f"Left out {plural(len(missing), 'missing photo')}: {some_of(missing)}.")
+        return self.subset(np.array([photo.exists for photo in self.photos]))

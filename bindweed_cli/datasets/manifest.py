@@ -1,0 +1,35 @@
+"""The manifest of a synthetic set: which photos each image shows parts of."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.files import read_json
+
+MANIFEST = "manifest.json"
+VERSION = 1
+
+
+def format_manifest(sources: Mapping[str, Sequence[str]]) -> str:
+    images = {name: list(dict.fromkeys(map(os.path.abspath, photos))) for name, photos in sources.items()}
+    return json.dumps({"bindweed_synth": VERSION, "sources": images}, indent=1)
+
+
+def photos_shown(dataset: Dataset) -> list[list[str]]:
+    """Return each photo's absolute path followed, for a synthetic image, by those of its sources."""
+    paths = [os.path.abspath(photo.path) for photo in dataset.photos]
+    manifests = {folder: _read(os.path.join(folder, MANIFEST)) for folder in set(map(os.path.dirname, paths))}
+    return [[path, *manifests[os.path.dirname(path)].get(os.path.basename(path), ())] for path in paths]
+
+
+def _read(path: str) -> dict[str, list[str]]:
+    document = read_json(path) if os.path.isfile(path) else None
+    if not isinstance(document, dict) or "bindweed_synth" not in document:
+        return {}
+    if document["bindweed_synth"] != VERSION:
+        raise BindweedError(
+            f"{path} has manifest format {document['bindweed_synth']}, from a newer bindweed. Upgrade bindweed."
+        )
+    return dict(document["sources"])

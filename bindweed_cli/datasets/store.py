@@ -1,0 +1,36 @@
+"""A set's photos in memory, at the size at which they are used."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.images import Image, Size, read_header, read_reduced, resize
+
+_MEMORY_BYTES = 2 * 2**30
+
+
+class PhotoStore:
+    """Loads photos on first use. A set too large for the memory budget is decoded again as needed."""
+
+    def __init__(self, dataset: Dataset, working_size: Callable[[Size], Size]) -> None:
+        self.dataset = dataset
+        self._working_size = working_size
+        self.sizes = []
+        for photo in dataset.photos:
+            header = read_header(photo.path)
+            if header.is_annotated:
+                raise BindweedError(f"{photo.path} has boxes drawn on it by bindweed. Use the original photo.")
+            photo.check_upright(header.size)
+            self.sizes.append(working_size(header.size))
+        mean_bytes = sum(3 * width * height for width, height in self.sizes) / max(1, len(self.sizes))
+        self.pixels = lru_cache(max(8, int(_MEMORY_BYTES / max(1, mean_bytes))))(self._load)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def labels(self, index: int) -> Annotations:
+        return self.dataset.labels.of_photo(index)
+
+    def _load(self, index: int) -> Image:
+        return resize(read_reduced(self.dataset.photos[index].path, self._working_size)[0], self.sizes[index])

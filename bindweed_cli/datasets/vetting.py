@@ -1,0 +1,64 @@
+"""The checks that every set's boxes pass, whatever form they came in."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bindweed_cli import limits
+from bindweed_cli.boxes import Flags
+from bindweed_cli.datasets.dataset import Dataset, Fault
+from bindweed_cli.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.names import numbered
+
+_ROUNDING = 1e-4
+_FAR_OUTSIDE = 1.0  # in photo sides; nobody draws a box that far out, but pixels land there
+
+
+def vetted(dataset: Dataset, *, clip: bool) -> Dataset:
+    """Move the boxes that cannot be used into `faults`, and clip those a little over the edge."""
+    labels, faults = dataset.labels, list(dataset.faults)
+    names = dataset.names or numbered(int(labels.classes.max(initial=0)) + 1)
+    good = np.ones(len(labels), bool)
+
+    def report(rows: Flags, kind: str, message: str, *, fatal: bool) -> Flags:
+        for row in np.flatnonzero(rows & good):
+            faults.append(dataset.fault(kind, labels, row, message.format(labels.classes[row]), fatal=fatal))
+        return ~rows
+
+    with np.errstate(invalid="ignore"):
+        reach = np.abs(labels.xyxy - 0.5).max(axis=1, initial=0) - 0.5
+        clipped = labels.xyxy.clip(0, 1)
+        is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)
+    good &= report(~np.isfinite(reach), "bad label", "a box's corners are not numbers.", fatal=True)
+    message = "the box is far outside the photo. Text labels must be fractions of its width and height, not pixels."
+    good &= report(reach > _FAR_OUTSIDE, "bad label", message, fatal=True)
+    message = f"class {{}} is beyond the {plural(len(names), 'name')}, which count from 0. Correct it, or give --names."
+    good &= report(labels.classes >= len(names), "bad label", message, fatal=True)
+    good &= report(is_empty, "empty box", "the box has no width or height inside the photo.", fatal=False)
+    report(reach > _ROUNDING, "box over the edge", "the box reaches over the edge.", fatal=False)
+    for index in np.flatnonzero(np.bincount(labels.photos) > limits.BOXES_PER_PHOTO):
+        message = f"more than {limits.BOXES_PER_PHOTO:,} boxes, the limit for one photo."
+        faults.append(Fault("bad label", dataset.photos[index].label_path, 0, message))
+    return replace(
+        dataset, names=names, labels=(replace(labels, xyxy=clipped) if clip else labels)[good], faults=faults
+    )
+
+
+def require_sound(dataset: Dataset) -> None:
+    """Stop at the first fault that would give a wrong result, and count the harmless ones."""
+    if fatal := sorted((fault for fault in dataset.faults if fault.fatal), key=lambda fault: (fault.path, fault.line)):
+        more = f" `bindweed data check` lists {len(fatal) - 1:,} more." if len(fatal) > 1 else ""
+        raise BindweedError(f"{fatal[0]}{more}")
+    if not dataset.photos:
+        found = (
+            f"{plural(len(dataset.unlabelled), 'photo')} but no labels" if dataset.unlabelled else "no photos or labels"
+        )
+        raise BindweedError(f"{dataset.source} has {found}. Give a labelled set: Darknet, YOLO, VOC or COCO.")
+    if empty := [
+        f"{fault.path}:{fault.line}" if fault.line else fault.path
+        for fault in dataset.faults
+        if fault.kind == "empty box"
+    ]:
+        notes.warning(f"Skipped {plural(len(empty), 'box')} with no width or height: {some_of(empty)}.")
+    if unlabelled := [photo.path for photo in dataset.unlabelled]:
+        notes.warning(f"Left out {plural(len(unlabelled), 'photo')} with no label file: {some_of(unlabelled)}.")

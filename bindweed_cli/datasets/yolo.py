@@ -1,0 +1,113 @@
+"""Darknet's label files: a `.txt` per photo, with `class cx cy w h` in fractions."""
+
+import os
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from bindweed_cli import limits
+from bindweed_cli.boxes import Boxes, corners_from_centres
+from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.rows import Rows, read_rows
+from bindweed_cli.files import read_bytes
+from bindweed_cli.images import is_photo, read_header
+from bindweed_cli.names import Names
+
+_PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
+_ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")
+_FORM = "`class cx cy w h`, or a class and a polygon's points"
+
+
+def label_candidates(photo: str) -> list[str]:
+    """Return where a photo's labels may be: beside it, or in a `labels` folder."""
+    beside = photo.rpartition(".")[0] + ".txt"
+    folder, separator, name = beside.rpartition(os.sep)
+    mirrored = [f"{match[1]}labels{beside[match.end() :]}"] if (match := _PHOTO_FOLDER.match(beside)) else []
+    return [beside, *mirrored, f"{folder}{separator}labels{os.sep}{name}", darknet_label_path(photo)]
+
+
+def darknet_label_path(photo: str) -> str:
+    """Return the one place where Darknet itself looks. It does not know plain `images` folders."""
+    path = re.sub(r"([/\\])JPEGImages\1", r"\1labels\1", photo, count=1)
+    path = re.sub(r"([/\\])images\1(?=(?:train|val)201[47]\1)", r"\1labels\1", path, count=1)
+    return os.path.splitext(path)[0] + ".txt"
+
+
+def looks_like_labels(path: str) -> bool:
+    """Tell a label file that has no photo from a list, a README or a file of names."""
+    if os.path.basename(path) == "classes.txt" or os.path.getsize(path) > limits.LABEL_BYTES:
+        return False
+    lines = read_bytes(path, limits.LABEL_BYTES).removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"").split(b"\n", 20)[:20]
+    written = [line.rstrip() for line in lines if line.strip()]
+    return not written or any(_ENDS_IN_NUMBERS.search(line[-80:]) for line in written)
+
+
+def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
+    """Return the labelled and the unlabelled photos among the files.
+
+    A label file without a photo counts as a labelled photo that does not exist.
+    """
+    texts = {path[:-4] + ".txt": path for path in files if path[-4:].lower() == ".txt"}
+    labelled, unlabelled = [], []
+    for path in filter(is_photo, files):
+        # The usual place is tried before the rest are worked out, which counts in large sets.
+        found = texts.get(path.rpartition(".")[0] + ".txt") or next(
+            (texts[label] for label in (path + ".txt", *label_candidates(path)) if label in texts), None
+        )
+        if found:
+            labelled.append(Photo(path, found))
+        elif not (path.endswith("preview.jpg") and read_header(path).is_annotated):  # synth's own sheet
+            unlabelled.append(Photo(path, ""))
+    paired = {photo.label_path for photo in labelled}
+    orphans = (path for path in texts.values() if path not in paired and looks_like_labels(path))
+    return labelled + [Photo(path[:-4] + ".jpg", path, exists=False) for path in orphans], unlabelled
+
+
+def pair_listed(paths: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
+    """Return the labelled and the unlabelled photos of a list."""
+    labelled, unlabelled = [], []
+    for path in paths:
+        found = next(filter(os.path.isfile, label_candidates(os.path.abspath(path))), None)
+        (labelled if found else unlabelled).append(Photo(path, found or "", os.path.exists(path)))
+    return labelled, unlabelled
+
+
+def read_yolo(source: str, photos: tuple[list[Photo], list[Photo]], names: Names) -> Dataset:
+    labelled, unlabelled = photos
+    labels, faults = boxes_in(read_rows([photo.label_path for photo in labelled], names))
+    return Dataset(source, names, labelled, labels, unlabelled, faults)
+
+
+def boxes_in(rows: Rows) -> tuple[Annotations, list[Fault]]:
+    """Read rows as boxes or polygons, each with or without a score at its end."""
+    classes, has_score = rows.column(0), rows.counts % 2 == 0
+    scores = np.where(has_score, rows.column(rows.counts - 1), 1.0)
+    checks = [
+        (rows.not_numbers(), f"this line holds something that is not a number. Write {_FORM}."),
+        (rows.counts < 5, f"this line has too few values. Write {_FORM}."),
+        (
+            (classes != classes.round()) | (classes < 0) | (classes >= limits.CLASSES),
+            "the class must be a whole number from 0.",
+        ),
+        ((scores < 0) | (scores > 1), "the value after the box must be a score from 0 to 1."),
+    ]
+    faults, good = list(rows.unreadable), np.ones(len(classes), bool)
+    for failed, message in checks:
+        faults += rows.faults(failed & good, message)
+        good &= ~failed
+    with np.errstate(invalid="ignore", over="ignore"):
+        xyxy = corners_from_centres(rows.columns(1, 4))
+    outlines = np.empty(len(xyxy), object)
+    for row in np.flatnonzero(good & (rows.counts > 6)):
+        start = rows.starts[row] + 1
+        points = rows.values[start : start + (rows.counts[row] - 1) // 2 * 2].reshape(-1, 2)
+        xyxy[row], outlines[row] = (*points.min(axis=0), *points.max(axis=0)), [points]
+    boxes = Boxes(xyxy, np.where(good, classes, 0).astype(np.int64), scores)
+    return Annotations.build(boxes, rows.files, lines=rows.lines, outlines=outlines)[good], faults
+
+
+def format_labels(boxes: Boxes, *, scores: bool = False, decimals: int = 6) -> str:
+    columns = [boxes.classes[:, None], boxes.cxcywh, *([boxes.scores[:, None]] if scores else [])]
+    row = "%d" + f" %.{decimals}f" * (4 + scores) + "\n"
+    return row * len(boxes) % tuple(np.hstack(columns).ravel().tolist())

@@ -1,0 +1,114 @@
+"""A model that turns arrays into boxes."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import cv2
+import numpy as np
+
+from bindweed_cli.boxes import Boxes, Floats
+from bindweed_cli.detect.decoding import decode
+from bindweed_cli.detect.fitting import Fitted, fit
+from bindweed_cli.detect.session import PROVIDERS, Device, open_session
+from bindweed_cli.detect.suppression import suppress
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.files import StrPath
+from bindweed_cli.images import Image, Size, size_of
+from bindweed_cli.models import DEFAULT_MODEL, fitting_names, is_onnx, locate_model, read_darknet_model
+from bindweed_cli.names import Names
+from bindweed_cli.parallel import cores
+from bindweed_cli.record import Record
+
+_GPU_BATCH = 16
+
+
+class Detector:
+    """A loaded model. Call it on a photo's pixels; several threads may do so at once."""
+
+    def __init__(self, onnx: bytes, source: str, device: Device = "auto", threads: int | None = None) -> None:
+        self._session = open_session(onnx, source, device, threads or cores())
+        self.checksum = zlib.crc32(onnx)
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        if "bindweed" not in self.metadata:
+            raise BindweedError(f"{source} was not written by bindweed. Make it with `bindweed export MODEL.cfg`.")
+        self.record = Record.from_json(self.metadata["bindweed"], source)
+        self._channels = self._session.get_inputs()[0].shape[3]
+        if not self.record.heads or self._channels not in (1, 3):
+            raise BindweedError(f"{source} is not a detector for photos: it needs a head, and 1 or 3 channels.")
+        self.device = next(name for name, used in PROVIDERS.items() if used == self._session.get_providers()[0])
+
+    @property
+    def names(self) -> Names:
+        return self.record.names
+
+    def __call__(self, image: Image, threshold: float | None = None) -> Boxes:
+        """Find the objects in BGR or grey bytes, best first. The threshold defaults to the model's."""
+        return self.batch([image], threshold)[0]
+
+    def batch(self, images: Sequence[Image] | Image, threshold: float | None = None) -> list[Boxes]:
+        """Do the same for a list of images of any sizes, or an array of (count, height, width, 3)."""
+        threshold = self.record.threshold if threshold is None else threshold
+        step = 1 if self.device == "cpu" else _GPU_BATCH  # a CPU gains nothing from batches
+        found = []
+        for start in range(0, len(images), step):
+            fitted = [fit(self._prepared(image), self.record) for image in images[start : start + step]]
+            for _, same_shape in groupby(fitted, key=lambda one: one.pixels.shape):
+                group = list(same_shape)
+                pixels = np.stack([one.pixels for one in group]) if len(group) > 1 else group[0].pixels[None]
+                outputs = self._session.run(None, {"image": np.ascontiguousarray(pixels[..., : self._channels])})
+                found += [self._boxes(heads, one, threshold) for one, *heads in zip(group, *outputs, strict=True)]
+        return found
+
+    def needed_size(self, photo: Size) -> Size:
+        """Return the least size at which a photo must be decoded."""
+        return photo if self.record.as_darknet else self.record.working_size(photo)
+
+    def _prepared(self, image: Image) -> Image:
+        is_array = isinstance(image, np.ndarray)
+        if (
+            not is_array
+            or image.dtype != np.uint8
+            or image.ndim < 2
+            or not image.size
+            or image.shape[2:] not in _DEPTHS
+        ):
+            given = f"{image.dtype} of shape {image.shape}" if is_array else type(image).__name__
+            raise BindweedError(f"An image must be a uint8 array of (height, width, 3) in BGR order, not {given}.")
+        if (conversion := _DEPTHS[image.shape[2:]]) is not None:
+            image = cv2.cvtColor(image, conversion)
+        if self._channels == 1:
+            return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+        return image
+
+    def _boxes(self, outputs: list[Floats], fitted: Fitted, threshold: float) -> Boxes:
+        candidates = decode(outputs, self.record.heads, size_of(fitted.pixels), threshold)
+        boxes = suppress(replace(candidates, xyxy=fitted.to_photo(candidates.xyxy)), self.record.nms_beta)
+        return boxes if self.record.as_darknet else boxes.clipped()
+
+
+_DEPTHS = {(): cv2.COLOR_GRAY2BGR, (1,): cv2.COLOR_GRAY2BGR, (3,): None, (4,): cv2.COLOR_BGRA2BGR}
+
+
+def load(
+    model: StrPath = DEFAULT_MODEL,
+    weights: StrPath | None = None,
+    *,
+    names: StrPath | None = None,
+    device: Device = "auto",
+    threads: int | None = None,
+) -> Detector:
+    """Load an `.onnx` file, a Darknet `.cfg`, a training run's folder, or a bundled model by name.
+
+    A cfg's `weights` and `names` default to the files with its stem. `threads` defaults to every core.
+    """
+    path = locate_model(model, ".cfg" if weights else ".onnx")
+    if not is_onnx(path):
+        return Detector(read_darknet_model(path, weights, names).to_onnx(), str(path), device, threads)
+    if weights:
+        raise BindweedError(f"{path} holds its own weights. Separate weights go with a .cfg.")
+    detector = Detector(path.read_bytes(), str(path), device, threads)
+    if names:
+        detector.record = replace(detector.record, names=fitting_names(names, len(detector.names), path))
+    return detector

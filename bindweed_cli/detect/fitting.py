@@ -1,0 +1,64 @@
+"""Fitting a photo to the network's input, and boxes back to the photo."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.images import Image, Size, resize, size_of
+from bindweed_cli.record import Record
+
+PADDING_GREY = 128
+
+
+class Fitted(NamedTuple):
+    pixels: Image  # bytes, or floats from 0 to 255 on Darknet's path
+    content: Size  # the photo's part of them
+    margin: tuple[float, float]  # at the left and top
+
+    def to_photo(self, xyxy: Floats) -> Floats:
+        """Turn corners in network pixels into fractions of the photo."""
+        return (xyxy - np.array(self.margin * 2)) / np.array(self.content * 2)
+
+
+def fit(image: Image, record: Record) -> Fitted:
+    width, height = content = record.working_size(size_of(image))
+    if record.as_darknet:
+        across, down = record.size[0] - width, record.size[1] - height
+        pixels = _padded(darknet_resize(image, content), across // 2, down // 2, across, down, 127.5)
+        return Fitted(pixels, content, (across / 2, down / 2))  # Darknet pastes at the floor, but reads back the half
+    # A 3:2 photo runs as a 3:2 input: only as much padding as the strides need.
+    pixels = _padded(resize(image, content), 0, 0, -width % record.stride, -height % record.stride, PADDING_GREY)
+    return Fitted(pixels, content, (0, 0))
+
+
+def _padded(image: Image, left: int, top: int, across: int, down: int, grey: float) -> Image:
+    if not across and not down:
+        return image
+    return cv2.copyMakeBorder(image, top, down - top, left, across - left, cv2.BORDER_CONSTANT, value=(grey,) * 3)
+
+
+def darknet_resize(image: Image, size: Size) -> Image:
+    """Resize as Darknet does: bilinear on floats, corners aligned, with no anti-aliasing."""
+    left, right, across = _neighbours(image.shape[1], size[0])
+    top, bottom, down = _neighbours(image.shape[0], size[1])
+    # Whole rows are taken first and columns as flat indices, so that only the needed bytes become floats.
+    rows = image.reshape(len(image), -1)
+    left, right = ((3 * columns[:, None] + np.arange(3)).ravel() for columns in (left, right))
+    across = across.repeat(3)
+
+    def blend_columns(chosen: Image) -> Floats:
+        near = chosen.take(left, axis=1).astype(np.float32)
+        blended: Floats = near + (chosen.take(right, axis=1) - near) * across
+        return blended
+
+    upper = blend_columns(rows[top])
+    resized: Image = upper + (blend_columns(rows[bottom]) - upper) * down[:, None]
+    return resized.reshape(size[1], size[0], 3)
+
+
+def _neighbours(source: int, target: int) -> tuple[Ints, Ints, Floats]:
+    positions = np.arange(target, dtype=np.float32) * (np.float32(source - 1) / np.float32(max(target - 1, 1)))
+    before = np.minimum(positions.astype(np.int64), source - 1)
+    return before, np.minimum(before + 1, source - 1), (positions - before).astype(np.float32)

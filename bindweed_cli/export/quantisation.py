@@ -1,0 +1,63 @@
+"""Static INT8 quantisation, calibrated on a set's photos."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.detect.fitting import fit
+from bindweed_cli.images import Image, read_reduced
+from bindweed_cli.record import Record
+
+_CALIBRATION_PHOTOS = 64
+
+
+class _Photos(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, pixels: Iterator[Image]) -> None:
+        self._pixels = pixels
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(({"image": pixels[None]} for pixels in self._pixels), None)
+
+
+def quantise(model: bytes, record: Record, dataset: Dataset) -> bytes:
+    """Return the model with 8-bit weights and activations. Its inputs and outputs stay as they are."""
+    graph = onnx.load_from_string(model)
+    channels = graph.graph.input[0].type.tensor_type.shape.dim[3].dim_value
+    chosen = np.unique(np.linspace(0, len(dataset.photos) - 1, _CALIBRATION_PHOTOS).astype(int))
+    photos = (read_reduced(dataset.photos[index].path, record.working_size)[0] for index in chosen)
+    logging.disable(logging.WARNING)  # its advice is for other kinds of graph
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantization.quantize_static(
+                graph,
+                result := Path(folder, "int8.onnx"),
+                _Photos(np.ascontiguousarray(fit(photo, record).pixels[..., :channels]) for photo in photos),
+                per_channel=True,
+                # Without VNNI, 8-bit products are summed in 16 bits, which only 7-bit weights cannot overflow.
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                nodes_to_exclude=_last_nodes(graph.graph),
+            )
+            return result.read_bytes()
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _last_nodes(graph: onnx.GraphProto) -> list[str]:
+    """Name the nodes from each head's convolution on: boxes and scores must not share 256 levels."""
+    makers = {node.output[0]: node for node in graph.node}
+    names = []
+    for output in graph.output:
+        node = makers[output.name]
+        names.append(node.name)
+        while node.op_type != "Conv" and node.input[0] in makers:
+            node = makers[node.input[0]]
+            names.append(node.name)
+    return names

@@ -1,0 +1,103 @@
+"""Reading text, listing folders, and writing files whole."""
+
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bindweed_cli import limits
+from bindweed_cli.errors import BindweedError
+
+StrPath = str | os.PathLike[str]
+
+
+def read_bytes(path: StrPath, limit: int) -> bytes:
+    # The raw calls take a third of the time of open(), which counts over 100,000 label files.
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(descriptor).st_size
+        if size > limit:
+            raise BindweedError(f"{path} has {size:,} bytes; the limit for its kind is {limit:,}.")
+        return os.read(descriptor, size)
+    except OSError as error:
+        raise BindweedError(f"{path}: {error.strerror}.") from None
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(read_bytes(path, limits.INDEX_BYTES))
+    except json.JSONDecodeError as error:
+        raise BindweedError(f"{path}:{error.lineno}: not valid JSON ({error.msg}).") from None
+    except UnicodeDecodeError:
+        raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise BindweedError(f"{path}: the JSON is nested too deeply, or a number is too long.") from None
+
+
+def walk(folder: StrPath) -> list[str]:
+    """List the files under a folder, sorted, without hidden ones and macOS's archive litter."""
+    found: list[str] = []
+    pending, visited = [os.fspath(folder)], set()
+    while pending:
+        current = pending.pop()
+        if (real := os.path.realpath(current)) in visited:  # a link back up the tree
+            continue
+        visited.add(real)
+        with os.scandir(current) as entries:
+            for entry in entries:
+                if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                    (pending if entry.is_dir() else found).append(entry.path)
+    return sorted(found)
+
+
+def distinct_stems(paths: Sequence[str], stems: Sequence[str], separator: str) -> list[str]:
+    """Make the files' stems differ. Those that clash take their folders, then their suffix, then a number."""
+    stems = list(stems)
+
+    def clashes() -> list[list[int]]:
+        counts = Counter(map(str.lower, stems))  # Windows and macOS ignore case
+        groups: dict[str, list[int]] = {}
+        for index, stem in enumerate(stems):
+            if counts[stem.lower()] > 1:
+                groups.setdefault(stem.lower(), []).append(index)
+        return list(groups.values())
+
+    for group in clashes():
+        if len(folders := {os.path.dirname(os.path.abspath(paths[index])) for index in group}) > 1:
+            for index in group:
+                stems[index] = os.path.splitext(os.path.relpath(paths[index], os.path.commonpath(list(folders))))[
+                    0
+                ].replace(os.sep, separator)
+    for index in (index for group in clashes() for index in group):
+        stems[index] += os.path.splitext(paths[index])[1]
+    for group in clashes():
+        for number, index in enumerate(group[1:], 2):
+            stems[index] += f"~{number}"
+    return stems
+
+
+def write_whole(path: StrPath, data: bytes) -> None:
+    """Write a file so that it is never seen, or left, half written."""
+    target = Path(path)
+    draft = target.with_name(f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        draft.replace(target)
+    except BaseException as error:
+        draft.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise BindweedError(f"Cannot write {path}: {error.strerror}.") from None
+        raise

@@ -1,0 +1,124 @@
+"""The one photo loader, so that every command sees the same upright pixels."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from bindweed_cli import limits
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.files import StrPath
+
+Image = NDArray[Any]
+"""Pixels as OpenCV has them: (height, width, 3) BGR bytes, unless a docstring says otherwise."""
+
+Size = tuple[int, int]
+"""Width and height."""
+
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+# Listed like photos, so that they fail by name and are never skipped in silence.
+UNREADABLE_SUFFIXES = (".heic", ".heif")
+ANNOTATED = b"bindweed annotated picture"
+
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
+_ORIENTATION_TAG = 0x0112
+_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
+
+# Pillow only reads headers here, and its own guard stops below today's largest cameras.
+PIL.Image.MAX_IMAGE_PIXELS = limits.PHOTO_PIXELS
+
+
+class Header(NamedTuple):
+    size: Size  # upright
+    is_jpeg: bool
+    is_annotated: bool
+
+
+def is_photo(path: str) -> bool:
+    return path.lower().endswith(PHOTO_SUFFIXES + UNREADABLE_SUFFIXES)
+
+
+def read_header(path: StrPath) -> Header:
+    """Read what is known of a photo without decoding it."""
+    too_large = f"{path} has more than {limits.PHOTO_PIXELS:,} pixels, the limit for one photo."
+    try:
+        with PIL.Image.open(path, formats=_FORMATS) as photo:
+            width, height = photo.size
+            # Pillow turns a TIFF's size itself, and would decode a whole PNG to look for EXIF.
+            if "exif" in photo.info and photo.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8):
+                width, height = height, width
+            is_annotated = photo.info.get("comment") == ANNOTATED
+            header = Header((width, height), photo.format in ("JPEG", "MPO"), is_annotated)
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
+        raise BindweedError(too_large) from None
+    except (OSError, ValueError, SyntaxError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise BindweedError(f"{path}: {error.strerror}.") from None
+        raise BindweedError(f"{path} is not a photo that can be read. Use JPEG, PNG, TIFF, BMP or WebP.") from None
+    if width * height > limits.PHOTO_PIXELS:
+        raise BindweedError(too_large)
+    return header
+
+
+def read_photo(path: StrPath) -> Image:
+    """Load a photo upright, as (height, width, 3) BGR bytes."""
+    return read_reduced(path, lambda size: size)[0]
+
+
+def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, Header]:
+    """Load a photo at no less than the size `needed` of it: libjpeg can skip most of the work."""
+    header = read_header(path)
+    spare = min(have / need for have, need in zip(header.size, needed(header.size), strict=True))
+    flags = [flag for factor, flag in _REDUCTIONS.items() if header.is_jpeg and factor <= spare]
+    data = Path(path).read_bytes()
+    pixels = None
+    if not (header.is_jpeg and _is_cut_short(data)):
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags[0] if flags else cv2.IMREAD_COLOR)
+    if pixels is None:
+        raise BindweedError(f"{path} is cut short or damaged. Copy it again from its source.")
+    return pixels, header
+
+
+def _is_cut_short(jpeg: bytes) -> bool:
+    """Tell whether the first scan never ends: libjpeg would paint the missing part grey."""
+    position = 2
+    while jpeg[position : position + 1] == b"\xff" and jpeg[position + 1 : position + 2] != b"\xda":
+        position += 2 + int.from_bytes(jpeg[position + 2 : position + 4], "big")
+    return jpeg.rfind(b"\xff\xd9", position) < 0
+
+
+def resize(image: Image, size: Size) -> Image:
+    """Resize without aliasing. Halving first is several times faster than one area resize."""
+    while image.shape[1] >= 2 * size[0] + size[0] // 2 and image.shape[0] >= 2 * size[1] + size[1] // 2:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return image if size_of(image) == size else cv2.resize(image, size)
+
+
+def size_of(image: Image) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def shrunk(size: Size, longest: int) -> Size:
+    """Scale a size down, never up, until its longer side is `longest`."""
+    scale = min(1.0, longest / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def encode_jpeg(image: Image, quality: int = 92, comment: bytes = b"") -> bytes:
+    data = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    if not comment:
+        return data
+    after_jfif = 4 + int.from_bytes(data[4:6], "big")
+    segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment
+    return data[:after_jfif] + segment + data[after_jfif:]
+
+
+def stem_of(path: str) -> str:
+    """Return a file's name without its folder and its last suffix."""
+    name = path[path.rfind(os.sep) + 1 :]
+    return name.rpartition(".")[0] or name

@@ -1,0 +1,97 @@
+"""The guard against overwriting: a command replaces only what it wrote itself."""
+
+import os
+import threading
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.files import StrPath, write_whole
+
+LEDGER = ".bindweed-output"
+_LEDGER_HEADER = b"bindweed output 1\n"
+
+
+def check_replaceable(path: StrPath, signature: bytes) -> None:
+    """Refuse a path that holds anything but a file with `signature` near its start."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if signature not in file.read(8192):
+                raise _in_the_way(path)
+
+
+def replace_own(path: StrPath, data: bytes, signature: bytes) -> None:
+    check_replaceable(path, signature)
+    write_whole(path, data)
+
+
+class OutputFolder:
+    """A folder of results, with a ledger of checksums that tells them from the user's files.
+
+    A result that the user has edited no longer matches the ledger, so it is safe too.
+    `settings` describes what the results depend on, for runs that carry on from an earlier one.
+    """
+
+    def __init__(self, path: StrPath, settings: str = "") -> None:
+        self.path = Path(path)
+        if self.path.exists() and not self.path.is_dir():
+            raise BindweedError(f"{path} is a file, but a folder is needed for the results.")
+        self._ledger = self.path / LEDGER
+        self._lock = threading.Lock()
+        self._settings = b"%08x" % zlib.crc32(os.fsencode(settings))
+        # Each line is the checksums of the settings and of the file, then the file's name.
+        self._earlier: dict[bytes, bytes] = {}
+        if self._ledger.exists():
+            with self._ledger.open("rb") as ledger:
+                self._earlier = {line[9:].rstrip(b"\r\n"): line[:8] for line in ledger if line != _LEDGER_HEADER}
+
+    def owns(self, name: str) -> bool:
+        """Tell whether a file is here exactly as an earlier run wrote it."""
+        return self._written_with(name) is not None
+
+    def is_current(self, name: str) -> bool:
+        """Tell whether, besides, that run had these settings."""
+        return self._written_with(name) == self._settings
+
+    def _written_with(self, name: str) -> bytes | None:
+        path = os.path.join(self.path, name)
+        return self._earlier.get(_entry(name, Path(path).read_bytes())) if os.path.isfile(path) else None
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Fail, before anything is written, if one of the user's files is in the way."""
+        if self.path.exists():
+            for name in names:
+                if os.path.lexists(os.path.join(self.path, name)) and not self.owns(name):
+                    raise _in_the_way(self.path / name)
+
+    def replace_all(self, names: Iterable[str], reading: Iterable[StrPath] = ()) -> None:
+        """Claim the names and delete earlier results, so that no stale one joins the new."""
+        inside = os.path.join(os.path.realpath(self.path), "")
+        if self._earlier and any(os.path.realpath(path).startswith(inside) for path in reading):
+            raise BindweedError(f"{self.path} holds this run's input. Choose another --out.")
+        self.claim(names)
+        for name in {os.fsdecode(entry[9:]) for entry in self._earlier}:
+            # The ledger may have come with a download, so it cannot point outside its folder.
+            if os.path.realpath(self.path / name).startswith(inside) and self.owns(name):
+                (self.path / name).unlink()
+        self._ledger.unlink(missing_ok=True)
+        self._earlier.clear()
+
+    def write(self, name: str, data: bytes | str) -> None:
+        content = data.encode() if isinstance(data, str) else data
+        # The entry goes first: after a kill, every file that exists is in the ledger.
+        if self._earlier.get(entry := _entry(name, content)) != self._settings:
+            with self._lock:
+                self.path.mkdir(parents=True, exist_ok=True)
+                with self._ledger.open("ab") as ledger:
+                    ledger.write((b"" if ledger.tell() else _LEDGER_HEADER) + self._settings + b" " + entry + b"\n")
+        write_whole(self.path / name, content)
+
+
+def _entry(name: str, content: bytes) -> bytes:
+    return b"%08x %s" % (zlib.crc32(content), os.fsencode(name.replace(os.sep, "/")))
+
+
+def _in_the_way(path: StrPath) -> BindweedError:
+    return BindweedError(f"{path} exists and is not this command's earlier output. Move it, or write elsewhere.")

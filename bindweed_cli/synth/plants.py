@@ -1,0 +1,114 @@
+"""Plants cut out of labelled photos."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.datasets.dataset import Annotations
+from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.images import Image, size_of
+from bindweed_cli.parallel import ordered_map
+from bindweed_cli.synth.masks import Mask, clear_vegetation, otsu_mask
+
+_MOST_SHARED = 0.1  # of a plant's pixels, inside other labels' boxes
+_MOST_STRAY = 0.003  # of a photo, green but outside every box
+_CUT_OUTS_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class Plant:
+    """One label's pixels. Both arrays cover its box."""
+
+    pixels: Image
+    mask: Mask
+    corner: tuple[int, int]  # of that box, in the photo
+    class_id: int
+    photo: int
+    slack: float  # how far the label lies outside the plant, per side, in pixels
+    soil_brightness: float
+    flaw: str | None  # why it must not be pasted elsewhere
+
+
+class Survey(NamedTuple):
+    """What a set offers for synthesis."""
+
+    plants: list[Plant]  # those that can be pasted
+    flaws: list[str]  # one for each of the others
+    fully_labelled: Ints  # the photos with next to no vegetation outside their boxes
+
+
+def survey(store: PhotoStore) -> Survey:
+    def inspect(photo: int) -> tuple[list[Plant], bool]:
+        image, labels = store.pixels(photo), store.labels(photo)
+        stray = clear_vegetation(image)
+        for left, top, right, bottom in _pixel_boxes(labels, image):
+            stray[top:bottom, left:right] = 0
+        return cut_plants(image, labels, photo), cv2.countNonZero(stray) <= _MOST_STRAY * stray.size
+
+    plants, flaws, complete, held = [], [], [], 0
+    for photo, (found, is_complete) in enumerate(ordered_map(inspect, range(len(store)))):
+        complete += [photo] * is_complete
+        flaws += [plant.flaw for plant in found if plant.flaw]
+        plants += (sound := [plant for plant in found if not plant.flaw])
+        held += sum(4 * plant.mask.size for plant in sound)
+        if held > _CUT_OUTS_BYTES:  # half as many are variety enough
+            plants, held = plants[::2], held // 2
+    return Survey(plants, flaws, np.array(complete, np.int64))
+
+
+def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
+    """Return a plant for every label. One that cannot be told from the soil has its whole box as mask."""
+    boxes = _pixel_boxes(labels, image)
+    cover = np.zeros(image.shape[:2], np.uint16)
+    for left, top, right, bottom in boxes:
+        cover[top:bottom, left:right] += 1
+    plants = []
+    for row, (left, top, right, bottom) in enumerate(boxes):
+        pixels, outline = image[top:bottom, left:right].copy(), labels.outlines[row]
+        mask = _outline_mask(outline, image, boxes[row]) if outline else _box_mask(image, boxes[row])
+        flaw = None
+        if mask is None or labels.crowd[row] or cv2.countNonZero(mask) < max(8, 0.02 * mask.size):
+            mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), "no green plant in the box"
+        x, y, width, height = cv2.boundingRect(mask)
+        if not flaw and not outline and (cover[top:bottom, left:right][mask > 0] > 1).mean() > _MOST_SHARED:
+            flaw = "entangled with a neighbour"
+        if not flaw and _is_cut_off(mask, boxes[row], image):
+            flaw = "cut by the photo's edge"
+        slack = (right - left - width + bottom - top - height) / 4
+        soil = float(np.mean(cv2.mean(pixels, 255 - mask)[:3]))
+        plants.append(Plant(pixels, mask, (left, top), int(labels.classes[row]), photo, slack, soil, flaw))
+    return plants
+
+
+def _pixel_boxes(labels: Annotations, image: Image) -> list[list[int]]:
+    size = np.array(size_of(image))
+    corners = labels.pixels(*size).round().astype(np.int64)
+    starts = corners[:, :2].clip(0, size - 1)
+    result: list[list[int]] = np.hstack([starts, corners[:, 2:].clip(starts + 1, size)]).tolist()
+    return result
+
+
+def _box_mask(image: Image, box: list[int]) -> Mask | None:
+    left, top, right, bottom = box
+    margin = 3 + max(right - left, bottom - top) // 10  # Otsu needs some soil to compare with
+    x, y = max(0, left - margin), max(0, top - margin)
+    mask = otsu_mask(image[y : bottom + margin, x : right + margin])
+    return None if mask is None else np.ascontiguousarray(mask[top - y : bottom - y, left - x : right - x])
+
+
+def _outline_mask(polygons: list[Floats], image: Image, box: list[int]) -> Mask:
+    left, top, right, bottom = box
+    mask = np.zeros((bottom - top, right - left), np.uint8)
+    for points in polygons:
+        cv2.fillPoly(mask, [(points * size_of(image) - (left + 0.5, top + 0.5)).round().astype(np.int32)], (255,))
+    return mask
+
+
+def _is_cut_off(mask: Mask, box: list[int], image: Image) -> bool:
+    """Tell whether more than a leaf's tip touches the photo's edge."""
+    (left, top, right, bottom), (width, height) = box, size_of(image)
+    sides = ((left, mask[:, :2].T), (top, mask[:2]), (width - right, mask[:, -2:].T), (height - bottom, mask[-2:]))
+    return any(gap <= 2 and np.count_nonzero(side.any(axis=0)) > 0.12 * side.shape[1] for gap, side in sides)

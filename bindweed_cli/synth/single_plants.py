@@ -1,0 +1,41 @@
+"""Folders of single-plant photos, named by class, as a labelled set."""
+
+import os
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from bindweed_cli.boxes import Boxes, Floats
+from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
+from bindweed_cli.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.images import read_reduced, resize, shrunk, size_of
+from bindweed_cli.parallel import ordered_map
+from bindweed_cli.synth.masks import otsu_mask
+
+_SIDE = 600
+
+
+def label_by_folder(photos: Sequence[Photo], source: str) -> Dataset:
+    """Give each photo one box, around its vegetation, with its folder's name as the class."""
+    found = dict(zip(photos, ordered_map(_plant_box, photos), strict=True))
+    if bare := [photo.path for photo, box in found.items() if box is None]:
+        notes.warning(f"Rejected {plural(len(bare), 'photo')} with no green plant: {some_of(bare)}.")
+    boxes = {photo: box for photo, box in found.items() if box is not None}
+    if not boxes:
+        raise BindweedError(f"{source} has no photo in which a green plant stands out from the soil.")
+    names = tuple(sorted({class_of(photo) for photo in boxes}))
+    labels = Boxes.of(list(boxes.values()), [names.index(class_of(photo)) for photo in boxes])
+    return Dataset(source, names, list(boxes), Annotations.build(labels, np.arange(len(boxes))))
+
+
+def class_of(photo: Photo) -> str:
+    return os.path.basename(os.path.dirname(os.path.abspath(photo.path)))
+
+
+def _plant_box(photo: Photo) -> Floats | None:
+    image, header = read_reduced(photo.path, lambda size: shrunk(size, _SIDE))
+    if (mask := otsu_mask(resize(image, shrunk(header.size, _SIDE)))) is None:
+        return None
+    x, y, width, height = cv2.boundingRect(mask)
+    return (np.array([x - 1, y - 1, x + width + 1, y + height + 1]) / (size_of(mask) * 2)).clip(0, 1)

@@ -1,0 +1,115 @@
+"""Planning a synthetic set, and writing it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bindweed_cli.boxes import Ints
+from bindweed_cli.datasets.classes import joined, renamed
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.datasets.manifest import MANIFEST, format_manifest
+from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.datasets.vetting import require_sound
+from bindweed_cli.datasets.yolo import format_labels
+from bindweed_cli.drawing import SHEET_PICTURES, sheet, thumbnail
+from bindweed_cli.errors import BindweedError, notes, plural
+from bindweed_cli.files import StrPath
+from bindweed_cli.images import Image, encode_jpeg
+from bindweed_cli.names import format_names
+from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.parallel import in_streams
+from bindweed_cli.synth.field import FieldRecipe, Supply
+from bindweed_cli.synth.paper import PAPER_COUNT, PaperRecipe, balanced_pairs
+from bindweed_cli.synth.scene import Scene
+from bindweed_cli.synth.single_plants import class_of, label_by_folder
+
+Job = Callable[[np.random.Generator], Scene]
+PREVIEW, LIST, NAMES = "preview.jpg", "train.txt", "obj.names"
+
+
+def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
+    """Read labelled sets, and folders of single-plant photos that have no labels at all."""
+    parts = [part for path in paths for part in reader.splits(path, "train").values()]
+    labelled = [part for part in parts if part.photos or part.faults or not part.unlabelled]
+    for part in labelled:
+        require_sound(part)
+    if single := [photo for part in parts if not part.photos for photo in part.unlabelled]:
+        source = ", ".join(part.source for part in parts if not part.photos)
+        if not labelled and len({class_of(photo) for photo in single}) < 2:
+            raise BindweedError(
+                f"{source} has photos but no labels. Label them, or sort single-plant photos into a folder per class."
+            )
+        labelled.append(renamed(label_by_folder(single, source), reader.class_map))
+    return joined(labelled).with_pixels()
+
+
+def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[Job]:
+    """Return a job per image, in the order of their base photos, so that each is decoded once."""
+    supply, rng = Supply.of(store), np.random.default_rng(seed)
+    plants, flaws, complete = supply.survey
+    reasons = "; ".join(f"{count:,} {flaw}" for flaw, count in Counter(flaws).most_common())
+    if not plants:
+        raise BindweedError(
+            f"No plant of {store.dataset.source} can be cut out ({reasons or 'no boxes'}). Synthesis needs green plants on soil."
+        )
+    if flaws:
+        notes.info(f"Rejected {plural(len(flaws), 'plant')} as sources: {reasons}.")
+    if recipe == "paper":
+        paper = PaperRecipe(store)
+        pairs = balanced_pairs(np.array([plant.class_id for plant in plants]), count, rng)
+        return [
+            partial(paper.scene, plant=plants[first], base=plants[second].photo)
+            for first, second in sorted(pairs.tolist(), key=lambda pair: pair[1])
+        ]
+    if len(complete) < len(store):
+        left_out = f"{plural(len(store) - len(complete), 'photo')} with vegetation outside the boxes"
+        if not len(complete):
+            raise BindweedError(
+                f"There are only {left_out}, which would teach that plants are background. Label one photo fully, or add one of bare soil with an empty label file."
+            )
+        notes.info(f"Not used as ground: {left_out}.")
+    field = FieldRecipe(supply)
+    return [
+        partial(field.scene, photo=photo)
+        for photo in np.sort(np.resize(rng.permutation(complete), count or PAPER_COUNT)).tolist()
+    ]
+
+
+class _Written(NamedTuple):
+    classes: Ints
+    sources: list[str]
+    thumbnail: Image | None
+
+
+def write_set(jobs: Sequence[Job], dataset: Dataset, out: OutputFolder, seed: int) -> Iterator[Ints]:
+    """Write the images with their labels, list, names, manifest and preview. Yield each one's classes."""
+    stems = [f"synth_{index:06d}" for index in range(len(jobs))]
+    files = [stem + suffix for stem in stems for suffix in (".jpg", ".txt")]
+    out.replace_all([*files, PREVIEW, LIST, NAMES, MANIFEST], reading=(photo.path for photo in dataset.photos))
+    previewed = set(np.linspace(0, len(jobs) - 1, SHEET_PICTURES).astype(int).tolist())
+
+    def write(index: int) -> _Written:
+        # An image's seed is its own, so the files are the same for any number of workers.
+        scene = jobs[index](np.random.default_rng([seed, index]))
+        out.write(f"{stems[index]}.txt", format_labels(scene.boxes))
+        out.write(f"{stems[index]}.jpg", encode_jpeg(scene.pixels))
+        return _Written(
+            scene.boxes.classes,
+            scene.sources,
+            thumbnail(scene.pixels, scene.boxes, dataset.names) if index in previewed else None,
+        )
+
+    out.write(NAMES, format_names(dataset.names))
+    sources, thumbnails = {}, []
+    for stem, written in zip(stems, in_streams(write, range(len(jobs))), strict=True):
+        sources[f"{stem}.jpg"] = written.sources
+        thumbnails += [] if written.thumbnail is None else [written.thumbnail]
+        yield written.classes
+    out.write(LIST, b"".join(os.fsencode(os.path.join(out.path, name)) + b"\n" for name in sources))
+    out.write(MANIFEST, format_manifest(sources))
+    out.write(PREVIEW, sheet(thumbnails))

@@ -1,0 +1,1 @@
+"""Training with torch, which the `train` extra installs."""

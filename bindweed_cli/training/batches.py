@@ -1,0 +1,28 @@
+"""What a training step is fed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bindweed_cli.datasets.dataset import Annotations
+from bindweed_cli.images import Image
+from bindweed_cli.synth.scene import Scene
+
+
+class Batch(NamedTuple):
+    pixels: Image  # (count, height, width, channels) RGB or grey bytes
+    labels: Annotations
+
+    @staticmethod
+    def of(scenes: Sequence[Scene], channels: int) -> "Batch":
+        conversion = cv2.COLOR_BGR2GRAY if channels == 1 else cv2.COLOR_BGR2RGB
+        pixels = np.stack([cv2.cvtColor(scene.pixels, conversion) for scene in scenes])
+        labels = Annotations.gather([scene.boxes for scene in scenes])
+        at_least_a_pixel = (labels.sizes * (pixels.shape[2], pixels.shape[1]) >= 1).all(axis=1)
+        return Batch(pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel])
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[2], self.pixels.shape[1]
