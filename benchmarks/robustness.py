@@ -41,20 +41,20 @@ def zoomed(photos: list[Sample], zoom: float) -> Iterator[Sample]:
 
 
 def bare_soil(photos: list[Sample], side: int) -> list[np.ndarray]:
-    """Return a 512 px frame per photo, mirrored out from a window with no label and no vegetation."""
-    frames = []
+    """Return a window with no label and no vegetation, from each photo that has one."""
+    windows = []
     for image, labels in photos:
         busy = clear_vegetation(image)
         for left, top, right, bottom in labels.pixels(*size_of(image)).astype(int):
             busy[top:bottom, left:right] = 255
-        corners = [
-            (y, x) for y in range(0, busy.shape[0] - side + 1, 16) for x in range(0, busy.shape[1] - side + 1, 16)
-        ]
-        for y, x in [(y, x) for y, x in corners if not busy[y : y + side, x : x + side].any()][:1]:
-            frames.append(
-                np.pad(image[y : y + side, x : x + side], ((0, 512 - side), (0, 512 - side), (0, 0)), "symmetric")
-            )
-    return frames
+        places = [np.s_[y : y + side, x : x + side] for y in range(0, 513 - side, 16) for x in range(0, 513 - side, 16)]
+        windows += [image[place] for place in places if not busy[place].any()][:1]
+    return windows
+
+
+def framed(window: np.ndarray, mode: str, **fill: int) -> np.ndarray:
+    """Pad a window to the photos' 512 px, so that it keeps its scale."""
+    return np.pad(window, ((0, 512 - len(window)), (0, 512 - len(window)), (0, 0)), mode, **fill)
 
 
 def kept_class(detector: bindweed.Detector, store: PhotoStore, class_id: int, soils: list[np.ndarray]) -> str:
@@ -62,7 +62,7 @@ def kept_class(detector: bindweed.Detector, store: PhotoStore, class_id: int, so
     plants = [plant for plant in survey(store).plants if plant.class_id == class_id and max(plant.mask.shape) >= 80]
     right = 0
     for number, plant in enumerate(plants):
-        image = soils[number % len(soils)].copy()
+        image = framed(soils[number % len(soils)], "symmetric")
         moved = move_plant(plant, turning(0, min(1, 250 / max(plant.mask.shape))), np.array([256, 256]), (512, 512))
         cv2.copyTo(moved.pixels, solid := (moved.alpha > 127).astype(np.uint8), image[moved.window])
         found = detector(image)
@@ -100,9 +100,8 @@ def main(data: Path, model: str = "beet") -> None:
     beet_soil, sesame_soil = bare_soil(beet, 160), bare_soil(sesame, 128)
     print("beet/valid's beet on sesame soil, still beet:", kept_class(detector, beet_store, BEET, sesame_soil))
     print("sesame/valid's weeds on beet soil, still weed:", kept_class(detector, sesame_store, WEED, beet_soil))
-    print(
-        f"boxes on bare soil: {sum(len(detector(soil)) for soil in beet_soil + sesame_soil)} in {len(beet_soil + sesame_soil)} frames"
-    )
+    windows = [framed(soil, "constant", constant_values=128) for soil in beet_soil + sesame_soil]
+    print(f"boxes on bare soil: {sum(map(len, detector.batch(windows)))} in {len(windows)} windows")
 
 
 if __name__ == "__main__":

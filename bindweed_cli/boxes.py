@@ -64,7 +64,7 @@ class Boxes:
     def clipped(self) -> Self:
         """Cut the boxes at the photo's edge, and drop those with nothing left."""
         inside = replace(self, xyxy=self.xyxy.clip(0, 1))
-        return inside[(inside.sizes > 0).all(axis=1)]
+        return inside[inside.sizes.min(axis=1) > 0]
 
 
 def corners_from_centres(cxcywh: Floats) -> Floats:

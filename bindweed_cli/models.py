@@ -57,7 +57,8 @@ def is_onnx(path: Path) -> bool:
 def read_darknet_model(cfg: StrPath, weights: StrPath | None = None, names: StrPath | None = None) -> DarknetModel:
     """Read a cfg and its weights and names, which by default have the cfg's stem."""
     network = read_network(cfg)
-    if weights is None and not (weights := Path(cfg).with_suffix(".weights")).is_file():
+    weights = Path(weights or Path(cfg).with_suffix(".weights"))
+    if not weights.is_file():
         raise BindweedError(f"{cfg} needs weights, and {weights} does not exist. Give them with --weights.")
     if names is None and (beside := Path(cfg).with_suffix(".names")).is_file():
         names = beside

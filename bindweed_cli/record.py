@@ -47,8 +47,9 @@ class Record:
         fields = _versioned(text, source)
         try:
             heads = [head | {"anchors": tuple(map(tuple, head["anchors"]))} for head in fields["heads"]]
-            tuples = {key: tuple(fields[key]) for key in ("names", "size")}
-            return Record(**fields | tuples | {"heads": tuple(Decoding(**head) for head in heads)})
+            fields.update(names=tuple(fields["names"]), size=tuple(fields["size"]))
+            fields.update(heads=tuple(Decoding(**head) for head in heads))
+            return Record(**fields)
         except (KeyError, TypeError):
             raise _damaged(source) from None
 

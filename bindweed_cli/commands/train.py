@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.option(
     "--init",
     metavar="WEIGHTS|none",
-    help="Weights, a backbone or a model to start from.  [default: the bundled model for swift]",
+    help="Weights, a backbone or a model to start from.  [default: beet for swift, imagenet for resnet18]",
 )
 @options.size("The input that photos are fitted into.  [default: chosen from the box sizes]")
 @click.option("--minutes", type=options.Number(0, min_open=True), help="Train for this long.")
@@ -90,7 +90,7 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
 def _follow(reports: Iterator["Report"]) -> None:
     """Show a bar on a terminal, and a line for each validation everywhere."""
     is_terminal = sys.stderr.isatty()
-    with click.progressbar(length=1000, label="Training", file=sys.stderr, item_show_func=lambda loss: loss) as bar:
+    with click.progressbar(reports, 1000, label="Training", file=sys.stderr, item_show_func=_shown) as bar:
         for report in reports:
             if report.scores:
                 classes = ", ".join(
@@ -101,4 +101,8 @@ def _follow(reports: Iterator["Report"]) -> None:
                     + f"{report.spent:4.0%}  step {report.step:,}  loss {report.loss:.3f}  mAP50 {report.scores.map:.3f}  ({classes})"
                 )
             if (advance := int(1000 * report.spent) - bar.pos) > 0:
-                bar.update(advance, f"loss {report.loss:.3f}")
+                bar.update(advance, report)
+
+
+def _shown(report: "Report | None") -> str | None:
+    return f"loss {report.loss:.3f}" if report else None

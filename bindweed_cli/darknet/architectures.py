@@ -36,9 +36,9 @@ class _Writer:
         self.sections.append(_section(kind, options))
         return len(self.sections) - 1
 
-    def conv(self, filters: int, size: int = 3, stride: int = 1) -> int:
+    def conv(self, filters: int, size: int = 3, stride: int = 1, **others: object) -> int:
         shape = {"filters": filters, "size": size, "stride": stride, "pad": 1}
-        return self.add("convolutional", {"batch_normalize": 1, **shape, "activation": self.activation})
+        return self.add("convolutional", {"batch_normalize": 1, **shape, "activation": self.activation, **others})
 
     def pool(self, stride: int = 2) -> int:
         return self.add("maxpool", {"size": 2, "stride": stride})
@@ -46,8 +46,8 @@ class _Writer:
     def route(self, *layers: int) -> int:
         return self.add("route", {"layers": ",".join(map(str, layers))})
 
-    def residual(self, inner: int, outer: int, inner_size: int) -> int:
-        self.conv(inner, inner_size)
+    def residual(self, inner: int, outer: int, inner_size: int, **others: object) -> int:
+        self.conv(inner, inner_size, 1, **others)
         self.conv(outer)
         return self.add("shortcut", {"from": -3, "activation": "linear"})
 
@@ -132,8 +132,28 @@ def _swift(net: _Writer) -> None:
     net.conv(64, stride=2)
     sixteenth = net.residual(64, 64, 3)
     net.conv(128, stride=2)
-    net.residual(96, 128, 3)
-    net.residual(96, 128, 3)
+    for _ in range(2):  # dilated, to see the largest plants whole
+        net.residual(96, 128, 3, dilation=2)
+    _light_heads(net, eighth, sixteenth)
+
+
+def _resnet18(net: _Writer) -> None:
+    net.conv(64, 7, 2)
+    last = net.add("maxpool", {"size": 3, "stride": 2})
+    stages = []
+    for filters in (64, 128, 256, 512):
+        for stride in (1 if filters == 64 else 2, 1):
+            net.conv(filters, stride=stride)
+            branch = net.conv(filters, activation="linear")
+            if stride == 2:
+                net.route(last)
+                net.conv(filters, 1, 2, activation="linear")
+            last = net.add("shortcut", {"from": branch if stride == 2 else last, "activation": "relu"})
+        stages.append(last)
+    _light_heads(net, stages[1], stages[2])
+
+
+def _light_heads(net: _Writer, eighth: int, sixteenth: int) -> None:
     net.join_finer(None, 64, sixteenth)
     net.conv(64, 1)
     fused = net.conv(64)
@@ -161,6 +181,7 @@ ARCHITECTURES = {
     "tiny": Architecture(_tiny, _TINY_ANCHORS, "leaky", "YOLOv3-tiny (Redmon and Farhadi 2018)"),
     "yolov3": Architecture(_yolov3, _YOLOV3_ANCHORS, "leaky", "YOLOv3 (Redmon and Farhadi 2018)"),
     "swift": Architecture(_swift, PAPER_ANCHORS, "relu", "bindweed's light network, with heads at strides 16 and 8"),
+    "resnet18": Architecture(_resnet18, PAPER_ANCHORS, "relu", "ResNet-18 (He et al. 2016) under swift's heads"),
 }
 
 

@@ -65,7 +65,7 @@ def read_weights(path: StrPath, network: Network, *, backbone: bool = False) -> 
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         start = file.read(20).ljust(20, b"\0")
-        version = struct.unpack_from("<3i", start)
+        version = struct.unpack_from("<3i", start) if size > len(start) else _CURRENT
         layout = _header_layout(version)
         ends = list(accumulate((4 * layer.stored_values for layer in layers.values()), initial=struct.calcsize(layout)))
         if size not in (ends[1:] if backbone else ends[-1:]):

@@ -105,7 +105,7 @@ def _duplicate_boxes(dataset: Dataset) -> Iterator[Fault]:
 def _small_boxes(dataset: Dataset, fitted: Floats, size: Size) -> Iterator[Fault]:
     labels = dataset.labels
     sides = np.sqrt((labels.sizes * fitted[labels.photos]).prod(axis=1))
-    for row in np.flatnonzero(sides < _SMALLEST_SIDE):
+    for row in np.flatnonzero(sides < _SMALLEST_SIDE).tolist():
         yield dataset.fault(
             "too small",
             labels,

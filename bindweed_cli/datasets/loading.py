@@ -33,7 +33,7 @@ class Reader:
 
     def load(self, paths: Sequence[StrPath], split: str | None = None) -> Dataset:
         """Read and join sets. Of one that has splits, take `split`, or all of them for None."""
-        parts = []
+        parts: list[Dataset] = []
         for path in paths:
             splits = self.splits(path, split)
             if split and split not in splits and len(splits) > 1:

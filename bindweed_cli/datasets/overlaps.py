@@ -1,5 +1,6 @@
 """Finding photos that show the same ground: copies, mirrored or shifted copies, and neighbouring frames."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ from bindweed_cli.images import Image, read_reduced, resize, shrunk
 from bindweed_cli.parallel import ordered_map
 
 _SIDE, _FEATURES = 448, 400
-_MOST_DIFFERING_BITS = 48  # of a descriptor's 256
-_HASHES, _NEIGHBOURS = 24, 3
-_LEAST_VOTES, _LEAST_AGREEING = 3, 14
+_VOTING_BITS, _MATCHING_BITS = 32, 60  # how many of a descriptor's 256 may differ
+_HASHES, _NEIGHBOURS, _PARTNERS = 10, 2, 6
+_LEAST_VOTES, _LEAST_AGREEING = 2, 14
 
 
 class _Features(NamedTuple):
@@ -58,28 +59,36 @@ def _proposed(views: Sequence[_Features]) -> list[tuple[int, int]]:
     for _ in range(_HASHES):
         # Sorting by a few random bytes puts descriptors that share a long start of them side by side.
         keys = np.ascontiguousarray(descriptors[:, rng.choice(32, 4, replace=False)]).view(np.uint32).ravel()
-        order: Ints = np.argsort(keys, kind="stable")
+        order = np.argsort(keys, kind="stable")
         for gap in range(1, _NEIGHBOURS + 1):
             near = np.flatnonzero((keys[order[:-gap]] ^ keys[order[gap:]]) < 2**10)
             first, second = np.sort([order[near], order[near + gap]], axis=0)
-            alike = bits[descriptors[first] ^ descriptors[second]].sum(axis=1) <= _MOST_DIFFERING_BITS
+            alike = bits[descriptors[first] ^ descriptors[second]].sum(axis=1) <= _VOTING_BITS
             matches.append((first * len(owners) + second)[alike])
     first, second = (owners[rows] for rows in np.divmod(np.unique(np.concatenate(matches)), max(1, len(owners))))
     # Two mirror images match just as the photos do, so only the second view stays mirrored.
     first, second = first - first % 2, second ^ (first % 2)
     pairs, votes = np.unique((first * len(views) + second)[first // 2 != second // 2], return_counts=True)
-    return [divmod(pair, len(views)) for pair in pairs[votes >= _LEAST_VOTES].tolist()]
+    # Chance gives most pairs a few votes, so each photo keeps only its likeliest partners.
+    tried: Counter[int] = Counter()
+    chosen = []
+    for pair in pairs[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes >= _LEAST_VOTES)]].tolist():
+        one, other = divmod(pair, len(views))
+        if min(tried[one // 2], tried[other // 2]) < _PARTNERS:
+            tried.update((one // 2, other // 2))
+            chosen.append((one, other))
+    return chosen
 
 
 def _agree(first: _Features, second: _Features) -> bool:
     if min(len(first.points), len(second.points)) < _LEAST_AGREEING:
         return False
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
-    rows = np.array([(one.queryIdx, one.trainIdx) for one in matches if one.distance <= _MOST_DIFFERING_BITS + 12])
+    rows = np.array([(one.queryIdx, one.trainIdx) for one in matches if one.distance <= _MATCHING_BITS])
     if len(rows) < _LEAST_AGREEING:
         return False
     movement, agreeing = cv2.estimateAffinePartial2D(
-        first.points[rows[:, 0]], second.points[rows[:, 1]], ransacReprojThreshold=5, maxIters=500
+        first.points[rows[:, 0]], second.points[rows[:, 1]], ransacReprojThreshold=5, maxIters=200
     )
     if movement is None or not 0.5 < np.hypot(*movement[0, :2]) < 2:
         return False

@@ -21,14 +21,14 @@ def vetted(dataset: Dataset, *, clip: bool) -> Dataset:
     good = np.ones(len(labels), bool)
 
     def report(rows: Flags, kind: str, message: str, *, fatal: bool) -> Flags:
-        for row in np.flatnonzero(rows & good):
+        for row in np.flatnonzero(rows & good).tolist():
             faults.append(dataset.fault(kind, labels, row, message.format(labels.classes[row]), fatal=fatal))
         return ~rows
 
     with np.errstate(invalid="ignore"):
         reach = np.abs(labels.xyxy - 0.5).max(axis=1, initial=0) - 0.5
         clipped = labels.xyxy.clip(0, 1)
-        is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)
+        is_empty = (clipped[:, 2] <= clipped[:, 0]) | (clipped[:, 3] <= clipped[:, 1])
     good &= report(~np.isfinite(reach), "bad label", "a box's corners are not numbers.", fatal=True)
     message = "the box is far outside the photo. Text labels must be fractions of its width and height, not pixels."
     good &= report(reach > _FAR_OUTSIDE, "bad label", message, fatal=True)

@@ -37,7 +37,7 @@ def is_voc(path: str) -> bool:
 
 
 def read_voc(source: str, files: Sequence[str], names: Names) -> Dataset:
-    """Read the XML among the files. Classes that `names` lacks follow it in alphabetical order."""
+    """Read the XML among the files. Classes are in the order of `names`, or else alphabetical."""
     by_folder: dict[str, list[str]] = {}
     for path in files:
         if path.lower().endswith(".xml") and is_voc(path):
@@ -57,7 +57,11 @@ def read_voc(source: str, files: Sequence[str], names: Names) -> Dataset:
             else:
                 photos.append(found)
                 objects += inside
-    names += tuple(sorted({one.name for one in objects} - set(names)))
+    used = {one.name for one in objects}
+    if strange := sorted(used - set(names)):
+        # Most likely these are other spellings of the names that never occur, so they take those places.
+        placed = [name if name in used else strange.pop(0) for name in names if name in used or strange]
+        names = (*placed, *strange)
     numbers = {name: index for index, name in enumerate(names)}
     labels = Annotations.build(
         Boxes.of([one.xyxy for one in objects], [numbers[one.name] for one in objects]),

@@ -50,7 +50,7 @@ def write_splits(splits: Mapping[str, Dataset], form: str, out: OutputFolder) ->
             )
         )
     if form in ("darknet", "yolo") and (
-        flagged := sum(np.count_nonzero(one.labels.difficult | one.labels.crowd) for one in splits.values())
+        flagged := sum(int((one.labels.difficult | one.labels.crowd).sum()) for one in splits.values())
     ):
         notes.warning(
             f"{form} labels cannot mark a box as difficult or as a crowd, so {plural(flagged, 'such box')} became plain."

@@ -29,7 +29,7 @@ def label_candidates(photo: str) -> list[str]:
 
 def darknet_label_path(photo: str) -> str:
     """Return the one place where Darknet itself looks. It does not know plain `images` folders."""
-    path = re.sub(r"([/\\])JPEGImages\1", r"\1labels\1", photo, count=1)
+    path = re.sub(r"([/\\])JPEGImages\1", r"\1labels\1", photo.strip(), count=1)
     path = re.sub(r"([/\\])images\1(?=(?:train|val)201[47]\1)", r"\1labels\1", path, count=1)
     return os.path.splitext(path)[0] + ".txt"
 
@@ -66,7 +66,8 @@ def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
 
 def pair_listed(paths: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     """Return the labelled and the unlabelled photos of a list."""
-    labelled, unlabelled = [], []
+    labelled: list[Photo] = []
+    unlabelled: list[Photo] = []
     for path in paths:
         found = next(filter(os.path.isfile, label_candidates(os.path.abspath(path))), None)
         (labelled if found else unlabelled).append(Photo(path, found or "", os.path.exists(path)))

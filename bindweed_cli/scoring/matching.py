@@ -19,7 +19,7 @@ class Pairs(NamedTuple):
     overlaps: Floats
 
     def where(self, chosen: Flags | Ints) -> "Pairs":
-        return Pairs(*(column[chosen] for column in self))
+        return Pairs(self.detections[chosen], self.labels[chosen], self.overlaps[chosen])
 
     def best(self, count: int, merit: Floats | None = None) -> tuple[Ints, Floats]:
         """Return each of `count` detections' best label, or NO_LABEL, and its overlap."""

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import itemgetter
+from itertools import takewhile
+from operator import eq, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -161,7 +162,9 @@ def _photos_named(written: Sequence[str], truth: Dataset, source: Path) -> Ints:
         photos[
             numbers[_closest(truth.photos[index].path, [written[one] for one in numbers]) if len(numbers) > 1 else 0]
         ] = index
-    _report_strays([written[number] for number in np.flatnonzero(photos == _UNKNOWN)], len(written), truth, source)
+    _report_strays(
+        [written[number] for number in np.flatnonzero(photos == _UNKNOWN).tolist()], len(written), truth, source
+    )
     if len(claims) < len(truth.photos):
         notes.warning(
             f"{plural(len(truth.photos) - len(claims), 'labelled photo')} had no predictions; their objects count as misses."
@@ -173,7 +176,7 @@ def _closest(path: str, others: Sequence[str]) -> int:
     def folders(one: str) -> list[str]:
         return [part for part in re.split(r"[/\\]", one)[-2::-1] if part not in ("images", "labels", "JPEGImages")]
 
-    agreeing = [len(os.path.commonprefix([folders(path), folders(other)])) for other in others]
+    agreeing = [len(list(takewhile(bool, map(eq, folders(path), folders(other))))) for other in others]
     if agreeing.count(max(agreeing)) > 1:
         raise BindweedError(
             f"{path} could go with any of {some_of(others)}. Keep predictions in the same sub-folders as their photos."

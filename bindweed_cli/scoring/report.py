@@ -74,7 +74,7 @@ def _picture(data: bytes, kind: str, description: str) -> str:
 def _confusion_table(scores: Scores, threshold: float) -> str:
     matrix = confusion(scores, threshold)
     names = [*(one.name for one in scores.classes), "(none)"]
-    shown = [*np.flatnonzero((matrix.any(axis=0) | matrix.any(axis=1))[:-1]), -1]
+    shown = [*np.flatnonzero((matrix + matrix.T).sum(axis=0)[:-1]), -1]
     return _table(["", *(names[one] for one in shown)], [(names[one], *matrix[one, shown]) for one in shown])
 
 

@@ -14,17 +14,17 @@ _SURELY_GREEN = 0.2
 
 
 def excess_green(bgr: Image) -> Image:
-    """Return 2g - r - b per pixel, on channels normalised to sum to 1."""
-    blue, green, red = cv2.split(bgr.astype(np.float32))
-    total = blue + green + red
-    result: Image = (3 * green - total) / np.maximum(total, 1)
-    return result
+    """Return 2g - r - b per pixel, on channels normalised to sum to 1. Near black it is 0."""
+    blue, green, red = cv2.split(bgr)
+    total = cv2.add(cv2.add(blue, red, dtype=cv2.CV_16U), green, dtype=cv2.CV_16U)
+    share = cv2.divide(green, cv2.max(total, (1,) * 4), scale=3, dtype=cv2.CV_32F)
+    share -= 1
+    share *= total > _DARKEST
+    return share
 
 
 def _greenness(bgr: Image) -> Image:
-    smooth = cv2.GaussianBlur(bgr, (3, 3), 0.7)
-    result: Image = excess_green(smooth) * (smooth.sum(axis=2, dtype=np.uint16) > _DARKEST)
-    return result
+    return excess_green(cv2.GaussianBlur(bgr, (3, 3), 0.7))
 
 
 def otsu_mask(bgr: Image) -> Mask | None:
@@ -34,12 +34,12 @@ def otsu_mask(bgr: Image) -> Mask | None:
     """
     greenness = _greenness(bgr)
     # Saturated green would pull the threshold up into the paler leaves.
-    levels = ((greenness.clip(-0.1, 0.5) + 0.1) * (255 / 0.6)).astype(np.uint8)
+    levels = cv2.convertScaleAbs(np.maximum(greenness, -0.1), alpha=255 / 0.6, beta=255 / 6)
     mask = cv2.threshold(levels, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)[1]
-    if not mask.any() or mask.all():
+    if cv2.countNonZero(mask) in (0, mask.size):
         return None
     blue, green, red, _ = cv2.mean(bgr, mask)
-    contrast = greenness[mask > 0].mean() - greenness[mask == 0].mean()
+    contrast = cv2.mean(greenness, mask)[0] - cv2.mean(greenness, cv2.bitwise_not(mask))[0]
     if contrast < _LEAST_CONTRAST or green < 1.02 * red or green < 1.05 * blue:
         return None
     return _tidied(mask)
@@ -47,16 +47,20 @@ def otsu_mask(bgr: Image) -> Mask | None:
 
 def _tidied(mask: Mask) -> Mask:
     """Drop specks, and fill the pinholes that glints leave in a leaf."""
-    largest = _part_areas(mask)[1][1:].max()
-    for wanted, least in ((255, max(3, largest // 40)), (0, largest // 150)):
-        parts, areas = _part_areas((mask == wanted).astype(np.uint8))
-        mask = np.where((areas < least)[parts] & (parts > 0), np.uint8(255 - wanted), mask)
-    return mask
+    parts, areas = _parts(mask)
+    largest = areas[1:].max()
+    is_plant = areas >= max(3, largest // 40)
+    is_plant[0] = False
+    holes, areas = _parts((~is_plant).view(np.uint8).take(parts))
+    is_plant = areas < largest // 150
+    is_plant[0] = True
+    tidy: Mask = (is_plant * np.uint8(255)).take(holes)
+    return tidy
 
 
-def _part_areas(mask: Mask) -> tuple[Image, Image]:
-    _, parts, statistics, _ = cv2.connectedComponentsWithStats(mask)
-    return parts, statistics[:, cv2.CC_STAT_AREA]
+def _parts(mask: Mask) -> tuple[Image, Image]:
+    count, parts = cv2.connectedComponents(mask)
+    return parts, np.bincount(parts.ravel(), minlength=count)
 
 
 def clear_vegetation(bgr: Image) -> Mask:

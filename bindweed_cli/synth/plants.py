@@ -14,6 +14,7 @@ from bindweed_cli.parallel import ordered_map
 from bindweed_cli.synth.masks import Mask, clear_vegetation, otsu_mask
 
 _MOST_SHARED = 0.1  # of a plant's pixels, inside other labels' boxes
+_MOST_GREEN_AROUND = 0.2
 _MOST_STRAY = 0.003  # of a photo, green but outside every box
 _CUT_OUTS_BYTES = 2**29
 
@@ -68,15 +69,19 @@ def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
     plants = []
     for row, (left, top, right, bottom) in enumerate(boxes):
         pixels, outline = image[top:bottom, left:right].copy(), labels.outlines[row]
-        mask = _outline_mask(outline, image, boxes[row]) if outline else _box_mask(image, boxes[row])
+        mask, green_around = (
+            (_outline_mask(outline, image, boxes[row]), 0.0) if outline else _box_mask(image, boxes[row])
+        )
         flaw = None
         if mask is None or labels.crowd[row] or cv2.countNonZero(mask) < max(8, 0.02 * mask.size):
             mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), "no green plant in the box"
-        x, y, width, height = cv2.boundingRect(mask)
-        if not flaw and not outline and (cover[top:bottom, left:right][mask > 0] > 1).mean() > _MOST_SHARED:
-            flaw = "entangled with a neighbour"
-        if not flaw and _is_cut_off(mask, boxes[row], image):
+        elif _is_cut_off(mask, boxes[row], image):
             flaw = "cut by the photo's edge"
+        elif not outline and cv2.mean((cover[top:bottom, left:right] > 1).view(np.uint8), mask)[0] > _MOST_SHARED:
+            flaw = "entangled with a neighbour"
+        elif green_around > _MOST_GREEN_AROUND:  # its cut-out would have the box's straight edges
+            flaw = "entangled with a neighbour"
+        width, height = cv2.boundingRect(mask)[2:]
         slack = (right - left - width + bottom - top - height) / 4
         soil = float(np.mean(cv2.mean(pixels, 255 - mask)[:3]))
         plants.append(Plant(pixels, mask, (left, top), int(labels.classes[row]), photo, slack, soil, flaw))
@@ -91,12 +96,15 @@ def _pixel_boxes(labels: Annotations, image: Image) -> list[list[int]]:
     return result
 
 
-def _box_mask(image: Image, box: list[int]) -> Mask | None:
+def _box_mask(image: Image, box: list[int]) -> tuple[Mask | None, float]:
+    """Return the plant in a box, and the share of the ground around the box that is green too."""
     left, top, right, bottom = box
     margin = 3 + max(right - left, bottom - top) // 10  # Otsu needs some soil to compare with
     x, y = max(0, left - margin), max(0, top - margin)
-    mask = otsu_mask(image[y : bottom + margin, x : right + margin])
-    return None if mask is None else np.ascontiguousarray(mask[top - y : bottom - y, left - x : right - x])
+    if (wider := otsu_mask(image[y : bottom + margin, x : right + margin])) is None:
+        return None, 0
+    mask = np.ascontiguousarray(wider[top - y : bottom - y, left - x : right - x])
+    return mask, (cv2.countNonZero(wider) - cv2.countNonZero(mask)) / max(1, wider.size - mask.size)
 
 
 def _outline_mask(polygons: list[Floats], image: Image, box: list[int]) -> Mask:

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
         conversion = cv2.COLOR_BGR2GRAY if channels == 1 else cv2.COLOR_BGR2RGB
         pixels = np.stack([cv2.cvtColor(scene.pixels, conversion) for scene in scenes])
         labels = Annotations.gather([scene.boxes for scene in scenes])
-        at_least_a_pixel = (labels.sizes * (pixels.shape[2], pixels.shape[1]) >= 1).all(axis=1)
+        at_least_a_pixel = (labels.sizes * (pixels.shape[2], pixels.shape[1])).min(axis=1) >= 1
         return Batch(pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel])
 
     @property

@@ -39,7 +39,7 @@ class Crops:
             store, photo, pasted = ground.store, int(rng.choice(ground.survey.fully_labelled)), rng.random() < 0.8
         elif rng.random() < _NEAR_A_PLANT:
             labels = store.dataset.labels
-            row = min(np.searchsorted(self._plant_odds, rng.random()), len(labels) - 1)
+            row = min(int(np.searchsorted(self._plant_odds, rng.random())), len(labels) - 1)
             photo, centre = int(labels.photos[row]), (labels.xyxy[row, :2] + labels.xyxy[row, 2:]) / 2
         zooms = zoom * np.exp(rng.normal(0, 0.05, 2))
         zoomed = zooms * store.sizes[photo]

@@ -42,7 +42,7 @@ class Augmentation:
             jitter,
             head.number("resize", 1),
             head.integer("max", 200),
-            {0: 1, 1: 1.4}.get(random, random),
+            1.4 if random == 1 else random or 1,
             net.integer("resize_step", 32),
         )
 

@@ -12,7 +12,7 @@ _EPSILON = 1e-9
 
 def slots_of(logits: Tensor, anchors: int) -> Tensor:
     """View a head's logits as (batch, anchor, row, column, values)."""
-    return logits.unflatten(1, (anchors, -1)).permute(0, 1, 3, 4, 2)
+    return torch.unflatten(logits, 1, (anchors, -1)).permute(0, 1, 3, 4, 2)
 
 
 def offsets(logits: Tensor, head: Decoding) -> Tensor:

@@ -17,7 +17,7 @@ from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.images import Size
-from bindweed_cli.models import DEFAULT_MODEL, locate_model
+from bindweed_cli.models import locate_model
 from bindweed_cli.names import are_numbered, numbered
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.record import Record, stamp_cfg
@@ -25,7 +25,7 @@ from bindweed_cli.synth.field import FieldRecipe, Supply
 from bindweed_cli.training.classic_recipe import PAPER_STEPS, ClassicRecipe
 from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.module import DarknetModule
-from bindweed_cli.training.planning import design_network, starting_weights
+from bindweed_cli.training.planning import DEFAULT_STARTS, design_network, starting_weights
 from bindweed_cli.training.quick_recipe import DEFAULT_STEPS, QuickRecipe
 from bindweed_cli.training.run import CHECKPOINT, FILES, Progress, Report, train
 from bindweed_cli.training.trainer import Recipe, Trainer, checkpoint_facts
@@ -85,7 +85,7 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
         )
     torch.manual_seed(seed)
     module = DarknetModule(network)
-    init = request.init or (DEFAULT_MODEL if not request.model and request.arch in (None, "swift") else "none")
+    init = request.init or ("none" if request.model else DEFAULT_STARTS.get(request.arch or "swift", "none"))
     if not earlier and init != "none":
         module.load_weights(starting_weights(init, network))
     trainer = Trainer(module, recipe, request.device, seed)

@@ -13,6 +13,7 @@ from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.geometry import overlap, predicted_boxes, slots_of
 
 _ANCHOR_REACH = 3.0  # a label trains every anchor within this factor of its size
+_CENTRE_SHARE = 0.15
 _BOX_WEIGHT, _CLASS_WEIGHT = 2.0, 0.5
 _LEAST_SLOTS = 32  # a batch of bare soil must not count for more than a full one
 
@@ -27,7 +28,7 @@ def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: 
         slots = slots_of(output, len(head.anchors))
         grid = np.array([slots.shape[3], slots.shape[2]])
         cell_size = np.array(batch.size) / grid
-        label, anchor, cells = _assign(boxes[:, :2] / cell_size, misfit <= allowed, grid, head)
+        label, anchor, cells = _assign(boxes / np.tile(cell_size, 2), misfit <= allowed, grid, head)
         place = np.ravel_multi_index(
             (batch.labels.photos[label], anchor, cells[:, 1], cells[:, 0]), tuple(slots.shape[:4])
         )
@@ -50,16 +51,20 @@ def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: 
     return total / max(trained, _LEAST_SLOTS)
 
 
-def _assign(centres: Floats, fits: Flags, grid: Ints, head: Decoding) -> tuple[Ints, Ints, Ints]:
-    """Return (label, anchor, cell) for each label's own cell, and the two nearest if they can reach it."""
+def _assign(boxes: Floats, fits: Flags, grid: Ints, head: Decoding) -> tuple[Ints, Ints, Ints]:
+    """Return (label, anchor, cell) for boxes in cells: a label's own cell, and those near enough to reach it.
+
+    That is about three cells for a small plant, and more for a large one, whose centre is vague.
+    """
     label, anchor = np.nonzero(fits)
-    own = np.minimum(centres[label].astype(np.int64), grid - 1)
-    if head.scale_xy < 2:
-        return label, anchor, own
-    towards = np.where(centres[label] - own < 0.5, -1, 1)
-    cells = np.concatenate([own, own + towards * (1, 0), own + towards * (0, 1)])
-    inside = ((cells >= 0) & (cells < grid)).all(axis=1)
-    return np.tile(label, 3)[inside], np.tile(anchor, 3)[inside], cells[inside]
+    centres, reach = boxes[label, None, :2], head.scale_xy / 2
+    radius = np.minimum(np.maximum(_CENTRE_SHARE * boxes[label, None, 2:], 1), reach)
+    span = np.arange(-int(reach + 0.5), int(reach + 0.5) + 1)
+    steps = np.stack(np.meshgrid(span, span), axis=-1).reshape(-1, 2)
+    cells = np.minimum(centres.astype(np.int64), grid - 1) + steps
+    is_near = (((cells + 0.5 - centres) / radius) ** 2).sum(axis=2) < 1
+    row, step = np.nonzero((is_near | ~steps.any(axis=1)) & ((cells >= 0) & (cells < grid)).all(axis=2))
+    return label[row], anchor[row], cells[row, step]
 
 
 def _class_loss(logits: Tensor, classes: Tensor, head: Decoding) -> Tensor:

@@ -11,8 +11,10 @@ from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.images import Size
-from bindweed_cli.models import is_onnx, locate_model
+from bindweed_cli.models import DEFAULT_MODEL, is_onnx, locate_model
 
+IMAGENET = "imagenet"
+DEFAULT_STARTS = {"swift": DEFAULT_MODEL, "resnet18": IMAGENET}
 _SMALL_PLANT, _LARGE_PLANT = 20, 400  # network pixels
 _SIDES = (320, 1536)
 _MOST_ENLARGEMENT = 1.25
@@ -41,10 +43,14 @@ def design_network(dataset: Dataset, architecture: str, size: Size | None, seed:
 
 
 def starting_weights(init: str | Path, network: Network) -> Weights:
-    """Read weights to start from: a whole or backbone file for this network, or another model.
+    """Read weights to start from: a whole or backbone file for this network, another model, or ImageNet's.
 
     From a model with a cfg of its own, every layer of the same shape is taken, so its class count may differ.
     """
+    if init == IMAGENET:
+        from bindweed_cli.training.imagenet import resnet18_weights  # only this start needs the hub
+
+        return resnet18_weights(network)
     path = Path(init)
     if path.is_file() and path.suffix.lower() not in (".cfg", ".onnx"):
         weights, cfg = path, path.with_suffix(".cfg")

@@ -1,0 +1,70 @@
+PYTHON ?= python3
+DATA ?= ../shared/data
+PHOTO ?= examples/drawn/drawn_0.jpg
+BIN := .venv/bin
+PEERS := runs/peers
+
+.PHONY: demo test lint weights bench race reproduce
+
+demo: .venv/core
+	$(BIN)/bindweed synth examples/drawn --out demo/synthetic --count 24
+	$(BIN)/bindweed anchors demo/synthetic --plot demo/anchors.png
+	$(BIN)/bindweed detect examples/drawn --thresh 0.005 --no-images --out demo/scored > /dev/null
+	$(BIN)/bindweed map --gt examples/drawn --pred demo/scored --report demo/report
+	$(BIN)/bindweed detect "$$PHOTO" --out demo/detected
+	@echo
+	@echo "The examples are drawn, not real photos. The pictures are here:"
+	@echo "  demo/detected/               the plants found in $$PHOTO"
+	@echo "  demo/synthetic/preview.jpg   synthetic training images"
+	@echo "  demo/anchors.png             box sizes and anchors"
+	@echo "  demo/report/report.html      scores and PR curves"
+export PHOTO
+
+test: .venv/all
+	$(BIN)/pytest
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Drawn scenes with another seed than the examples' are one of the sets that lend plants and soil.
+MIX = "$(DATA)/beet" --init none --size 512 --resume \
+	--borrow "$(DATA)/sesame" --borrow "$(DATA)/sesame" --borrow "$(DATA)/soy" --borrow "$(DATA)/sudars" --borrow runs/drawn \
+	--class-map crop=weed,soy_plant=weed,caruru_weed=weed,grassy_weed=weed
+
+weights: .venv/all
+	$(BIN)/python examples/draw_scenes.py runs/drawn --count 60 --seed 1
+	$(BIN)/bindweed train $(MIX) --arch swift --steps 14000 --out runs/beet
+	$(BIN)/bindweed train $(MIX) --arch proposed --steps 3000 --out runs/proposed
+	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
+	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
+	$(BIN)/python benchmarks/robustness.py "$(DATA)"
+
+bench: .venv/all $(PEERS)/ultralytics $(PEERS)/opencv4
+	$(BIN)/python benchmarks/speed.py runs/bench $(PEERS)
+	$(BIN)/python benchmarks/scaling.py runs/bench
+
+race: .venv/all $(PEERS)/ultralytics
+	$(BIN)/python benchmarks/race.py "$(DATA)" runs/race $(PEERS)
+
+reproduce: .venv/all
+	$(BIN)/python benchmarks/reproduce.py "$(DATA)" runs/reproduce
+
+.venv/core: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/all: .venv/core
+	$(BIN)/pip install --quiet --editable '.[train,test]'
+	touch $@
+
+# Peers never share an environment with bindweed: ultralytics is AGPL, and OpenCV 4 would replace 5.
+$(PEERS)/ultralytics:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet ultralytics onnx onnxruntime onnxslim hotcoco pycocotools || (rm -r $@; false)
+
+$(PEERS)/opencv4:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet 'opencv-python-headless==4.14.*' || (rm -r $@; false)

@@ -1,0 +1,100 @@
+"""Timings taken inside one process, the peers' or ours. Each prints JSON as its last line.
+
+python benchmarks/peers.py JOB ARGUMENT...
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def latency(work: Callable[[], object], repeats: int) -> dict[str, float]:
+    times = []
+    for _ in range(repeats + 5):
+        start = time.perf_counter()
+        work()
+        times.append(1000 * (time.perf_counter() - start))
+    times = sorted(times[5:])
+    return {"p50": times[len(times) // 2], "p99": times[len(times) * 99 // 100]}
+
+
+def yolo26n():
+    """Its released weights cannot be fetched everywhere. It has no NMS, so random ones cost the same."""
+    from ultralytics import YOLO
+
+    if not Path("yolo26n.onnx").exists():
+        YOLO("yolo26n.yaml").export(format="onnx", imgsz=640)
+    return YOLO("yolo26n.onnx", task="detect")
+
+
+def ultralytics_folder(folder: str, pictures: str) -> float:
+    model = yolo26n()
+    model.predict(min(Path(folder).glob("*.jpg")), verbose=False)
+    start = time.perf_counter()
+    results = model.predict(
+        folder,
+        stream=True,
+        verbose=False,
+        save=pictures == "True",
+        save_txt=True,
+        project=Path("peer").resolve(),
+        exist_ok=True,
+    )
+    return sum(1 for _ in results) / (time.perf_counter() - start)
+
+
+def ultralytics_frame(photo: str) -> dict[str, float]:
+    import cv2
+
+    model, frame = yolo26n(), cv2.imread(photo)
+    return latency(lambda: model.predict(frame, verbose=False), 300)
+
+
+def bindweed_frame(photo: str, model: str, repeats: str) -> dict[str, float]:
+    import bindweed_cli
+
+    detector, frame = bindweed_cli.load(model), bindweed_cli.read_photo(photo)
+    return latency(lambda: detector(frame), int(repeats))
+
+
+def opencv_frame(photo: str, cfg: str, side: str) -> dict[str, float]:
+    import cv2
+
+    model, frame = (
+        cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, cfg.replace(".cfg", ".weights"))),
+        cv2.imread(photo),
+    )
+    model.setInputParams(1 / 255, (int(side), int(side)), swapRB=True)
+    return latency(lambda: model.detect(frame, 0.25, 0.45), 60)
+
+
+def coco(library: str, labels: str, results: str) -> float:
+    if library == "hotcoco":
+        from hotcoco import COCO, COCOeval
+    else:
+        from pycocotools.coco import COCO
+        from pycocotools.cocoeval import COCOeval
+    truth = COCO(labels)
+    scoring = COCOeval(truth, truth.loadRes(results), "bbox")
+    scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    return float(scoring.stats[0])
+
+
+def encode_jpegs(photo: str, count: str) -> float:
+    import cv2
+
+    cv2.setNumThreads(1)
+    frame, start = cv2.imread(photo), time.perf_counter()
+    for _ in range(int(count)):
+        cv2.imencode(".jpg", frame)
+    return time.perf_counter() - start
+
+
+def read_labels(folder: str) -> int:
+    return sum(len(path.read_text()) for path in Path(folder).glob("*.txt"))
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

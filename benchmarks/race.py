@@ -1,0 +1,53 @@
+"""Training from scratch against the clock: bindweed for 5 minutes, and ultralytics' YOLO11n for 15.
+
+python benchmarks/race.py DATA FOLDER PEERS
+
+Both run at once, on a core each, choose their checkpoint on beet/valid, and are scored by `bindweed map`.
+"""
+
+import json
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from inputs import BINDWEED, run
+
+PEER = """
+from pathlib import Path
+from ultralytics import YOLO
+model = YOLO("yolo11n.yaml")
+model.train(data="set/data.yaml", time=0.25, imgsz=512, batch=8, pretrained=False, cache="ram", plots=False, project=Path("peer").resolve(), name="run", exist_ok=True)
+YOLO("peer/run/weights/best.pt").predict("set/valid/images", conf=0.005, imgsz=512, save_txt=True, save_conf=True, project=Path("peer").resolve(), name="found", exist_ok=True)
+"""
+
+
+def main(data: Path, folder: Path, peers: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    run(BINDWEED, "data", "convert", data / "beet", "--to", "yolo", "--out", "set", cwd=folder)
+    for stale in folder.glob("peer/found/labels/*.txt"):  # ultralytics appends to them
+        stale.unlink()
+    calls = [
+        [peers / "ultralytics/bin/python", "-c", PEER],
+        [BINDWEED, "train", "set", "--init", "none", "--minutes", 5, "--out", "ours"],
+    ]
+    with ThreadPoolExecutor() as pool:
+        costs = list(
+            pool.map(
+                lambda core, call: run("taskset", "-c", core, *call, cwd=folder), sorted(os.sched_getaffinity(0)), calls
+            )
+        )
+    print("| Trained from scratch | Minutes | mAP50 | beet | weed |\n|---|---|---|---|---|")
+    for name, cost, source in zip(
+        ("YOLO11n", "bindweed"), costs, (("--pred", "peer/found/labels"), ("--model", "ours")), strict=True
+    ):
+        scores = json.loads(run(BINDWEED, "map", "--gt", "set", *source, "--json", cwd=folder).output)
+        print(
+            f"| {name} | {cost.seconds / 60:.1f} | {scores['map']:.3f} | "
+            + " | ".join(f"{one['ap']:.3f}" for one in scores["classes"])
+            + " |"
+        )
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))

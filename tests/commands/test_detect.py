@@ -1,0 +1,126 @@
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+from samples import ROOT, assert_same_rows, json_table, photo, write
+
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.installation import working_devices
+
+SCENE = ROOT / "examples/drawn/drawn_0.jpg"
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("[!.]*.*"))
+
+
+def test_the_table_the_json_the_labels_and_the_picture_agree(bindweed):
+    rows = [line.split()[-6:] for line in bindweed("detect", SCENE).stdout.splitlines()[1:]]
+    assert listing("predictions") == ["drawn_0.jpg", "drawn_0.txt", "predictions.names"]
+    labels = np.loadtxt("predictions/drawn_0.txt")
+    assert_same_rows(json_table(bindweed.json("detect", SCENE)[0]), labels[:, [0, 5, 1, 2, 3, 4]], 1e-6)
+    assert {row[0] for row in rows} == {"sugar_beet", "weed"}
+    left, top, right, bottom = map(int, rows[0][2:])
+    assert (left + right) / 2 == pytest.approx(labels[0, 1] * 768, abs=1)
+    picture, original = cv2.imread("predictions/drawn_0.jpg"), cv2.imread(str(SCENE))
+    assert np.abs(picture[(top + bottom) // 2, left] - original[(top + bottom) // 2, left].astype(int)).max() > 50
+
+
+def test_no_result_overwrites_another(bindweed):
+    for path in ("in/a/1.jpg", "in/b/1.jpg", "in/2.jpg", "in/2.png", "other/3.jpg", "more/3.jpg"):
+        photo(path)
+    bindweed("detect", "in", "other/3.jpg", "more/3.jpg", "in/2.png", "--no-images")
+    assert listing("predictions") == [
+        "2.jpg.txt",
+        "2.png.txt",
+        "a/1.txt",
+        "b/1.txt",
+        "more/3.txt",
+        "other/3.txt",
+        "predictions.names",
+    ]
+
+
+def test_the_users_photos_and_labels_are_never_overwritten(bindweed):
+    before = photo("in/a.jpg", label="").read_bytes()
+    for options in ((), ("--no-images",)):
+        assert "not this command's" in bindweed.error("detect", "in", "--out", "in", *options)
+    assert (Path("in/a.jpg").read_bytes(), sorted(os.listdir("in"))) == (before, ["a.jpg", "a.txt"])
+
+
+def test_a_second_run_does_not_read_the_first_runs_pictures(bindweed):
+    photo("a.jpg")
+    assert bindweed.json("detect", ".") == bindweed.json("detect", ".")
+
+
+def test_one_bad_photo_is_named_and_the_rest_are_done(bindweed):
+    paths = [photo(f"in/{index:02d}.jpg") for index in range(30)]
+    bindweed("detect", "in")
+    write(paths[7], paths[7].read_bytes()[:900])
+    assert "in/07.jpg is cut short" in bindweed("detect", "in", status=1).stderr
+    assert [frame["filename"] for frame in bindweed.json("detect", "in", status=1)] == [
+        str(path) for path in paths if path != paths[7]
+    ]
+    assert len(listing("predictions")) == 2 * 29 + 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gone.jpg"], "gone.jpg: no such file"),
+        (["notes.jpg"], "notes.jpg is not a photo"),
+        ([SCENE, "--model", "gone"], "no bundled model"),
+        ([SCENE, "--model", "bad.onnx"], "not an ONNX model"),
+        ([SCENE, "--model", "notes.jpg"], "expected [net]"),
+        ([SCENE, "--model", ROOT / "cfg/tiny.cfg"], "--weights"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_output(bindweed, arguments, message):
+    write("notes.jpg", "not a photo"), write("bad.onnx", "not a model")
+    assert message in bindweed.error("detect", *arguments)
+    assert not Path("predictions").exists()
+
+
+def test_a_turned_photo_is_seen_upright(bindweed):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    upright = PIL.Image.open(SCENE)
+    upright.save("upright.png"), upright.transpose(PIL.Image.Transpose.ROTATE_90).save("turned.png", exif=exif)
+    first, second = bindweed.json("detect", "upright.png", "turned.png")
+    assert first["objects"] == second["objects"] != []
+    assert PIL.Image.open("predictions/turned.jpg").size == (768, 512)
+
+
+def test_a_large_jpeg_gives_the_small_ones_plants_with_or_without_pictures(bindweed):
+    cv2.imwrite("large.jpg", cv2.resize(cv2.imread(str(SCENE)), (6000, 4000)))
+    small, large = bindweed.json("detect", SCENE, "large.jpg", "--thresh", 0.5)
+    assert_same_rows(json_table(large), json_table(small), 0.08, threshold=0.5)
+    assert bindweed.json("detect", "large.jpg", "--thresh", 0.5, "--no-images")[0]["objects"] == large["objects"]
+
+
+def test_resume_does_only_what_is_left_of_the_same_run(bindweed, scenes, monkeypatch):
+    shutil.copytree(scenes, "in")
+    whole = bindweed.json("detect", "in")
+    Path("predictions/drawn_3.txt").unlink(), Path("predictions/drawn_5.jpg").unlink()
+    calls, batch = [], Detector.batch
+    monkeypatch.setattr(Detector, "batch", lambda *given: calls.append(1) or batch(*given))
+    for ours, theirs in zip(bindweed.json("detect", "in", "--resume"), whole, strict=True):
+        assert_same_rows(json_table(ours), json_table(theirs), 2e-6)
+    assert len(calls) == 2
+    bindweed("detect", "in", "--resume", "--thresh", 0.9)
+    assert len(calls) == 2 + 12
+
+
+@pytest.mark.parametrize("device", ["cuda", "tensorrt"])
+def test_a_gpu_works_or_its_error_names_the_cure(bindweed, capfd, device):
+    on_cpu = json_table(bindweed.json("detect", SCENE, "--device", "cpu")[0])
+    if working_devices()[device]:
+        assert "--device cpu" in bindweed.error("detect", SCENE, "--device", device)
+    else:
+        assert_same_rows(json_table(bindweed.json("detect", SCENE, "--device", device)[0]), on_cpu, 0.02, threshold=0.5)
+    assert bindweed("detect", SCENE).stderr.startswith("Found")
+    assert capfd.readouterr() == ("", "")

@@ -1,0 +1,99 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import ROOT, assert_same_rows, table
+
+import bindweed_cli
+from bindweed_cli.boxes import Boxes
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.fitting import darknet_resize
+from bindweed_cli.detect.suppression import suppress
+from bindweed_cli.models import read_darknet_model
+
+SCENE = ROOT / "examples/drawn/drawn_0.jpg"
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return bindweed_cli.load()
+
+
+@pytest.mark.parametrize("name", ["mobilenetv2-yolov3-nano-voc", "yolo-fastest-1.1", "yoloface-500k-v2"])
+def test_pretrained_models_give_darknets_detections(shared, name):
+    model = read_darknet_model(shared / f"darknet/models/{name}/{name}.cfg")
+    detectors = {
+        mode: Detector(model.as_darknet_runs_it(letterbox=mode == "letterbox").to_onnx(), name)
+        for mode in ("resize", "letterbox")
+    }
+    runs = json.loads((shared / f"darknet/real/{name}/detections.json").read_text())["runs"]
+    assert len(runs) == 16
+    for run in runs:
+        found = detectors[run["mode"]](bindweed_cli.read_photo(shared / "darknet" / run["image"]), run["thresh"])
+        assert_same_rows(
+            table(found), [[one["class_id"], one["score"], *one["box"]] for one in run["detections"]], 0.0005
+        )
+
+
+def test_the_resize_is_darknets_without_its_dark_last_row(shared):
+    recorded = np.load(shared / "darknet/resize.npz")
+    for key in (key for key in recorded if key.startswith("src_")):
+        source, expected = recorded[key], recorded[key.replace("src", "resize")]
+        found = darknet_resize(source, expected.shape[:0:-1]).transpose(2, 0, 1) / 255
+        np.testing.assert_allclose(found[:, :-1], expected[:, :-1], atol=1e-4)
+    for height in range(100, 400):
+        assert darknet_resize(np.full((height, 4, 3), 200, np.uint8), (4, 416)).min() == 200
+
+
+@given(st.integers(0, 10**6), st.integers(0, 400))
+def test_suppression_equals_opencvs(seed, count):
+    rng = np.random.default_rng(seed)
+    xywh = np.hstack([rng.random((count, 2)), rng.uniform(0.05, 0.4, (count, 2))])
+    boxes = Boxes.of(
+        np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]),
+        rng.integers(0, 2, count),
+        rng.permutation(count) / 512 + 0.01,
+    )
+    expected = cv2.dnn.NMSBoxesBatched(xywh.tolist(), boxes.scores.tolist(), boxes.classes.tolist(), 0, 0.45)
+    assert suppress(boxes).scores.tolist() == boxes.scores[list(expected)].tolist()
+
+
+def test_a_batch_equals_single_calls(detector):
+    image = bindweed_cli.read_photo(SCENE)
+    images = [image, image[:300, ::-1], image[:1, :1], image]
+    for one, found in zip(images, detector.batch(images), strict=True):
+        assert_same_rows(table(found), table(detector(one)), 1e-6)
+    assert [len(one) for one in detector.batch(np.stack([image, image]))] == [len(detector(image))] * 2
+    assert_same_rows(table(detector(cv2.cvtColor(image, cv2.COLOR_BGR2BGRA))), table(detector(image)), 0)
+
+
+@pytest.mark.parametrize(
+    "image", [None, np.zeros((9, 9, 3)), np.zeros((0, 9, 3), np.uint8), np.zeros((3, 9, 9), np.uint8)]
+)
+def test_a_wrong_array_is_named(detector, image):
+    with pytest.raises(bindweed_cli.BindweedError, match="uint8 array"):
+        detector(image)
+
+
+@pytest.mark.parametrize("crop", [np.s_[:], np.s_[:, :300], np.s_[100:300]])
+def test_boxes_stay_on_their_plants_whatever_the_photos_shape(detector, crop):
+    image = np.full((512, 768, 3), 128, np.uint8)
+    image[crop] = bindweed_cli.read_photo(SCENE)[crop]
+    whole, part = detector(image, 0.5), detector(image[crop], 0.2)
+    offset = (0, 100) * 2 if crop == np.s_[100:300] else 0
+    corners = part.pixels(*image[crop].shape[1::-1]) + offset
+    assert len(whole)
+    assert np.median(np.abs(whole.pixels(768, 512)[:, None] - corners).max(axis=2).min(axis=1)) < 15
+
+
+def test_the_bundled_model_finds_real_beet_and_weeds(shared, detector):
+    valid = Reader().load([shared / "data/beet/valid"])
+    found = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
+    scores = bindweed_cli.score([valid.labels.of_photo(index) for index in range(len(found))], found, valid.names)
+    assert detector.names == valid.names
+    assert scores.map >= 0.62
+    assert scores.classes[0].ap >= 0.9

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+from samples import ROOT
+
+EXAMPLES = ROOT / "examples/drawn"
+
+
+def test_int8_keeps_its_scores_and_reports_both(bindweed):
+    report = bindweed.json("export", "beet", "-o", "int8.onnx", "--int8", EXAMPLES)
+    assert report["float"]["map"] > 0.8
+    assert report["int8"]["map"] == pytest.approx(report["float"]["map"], abs=0.03)
+    assert Path("int8.onnx").stat().st_size < (ROOT / "weights/beet.weights").stat().st_size / 3
+    scores = {
+        one["confidence"]
+        for frame in bindweed.json("detect", EXAMPLES, "--model", "int8.onnx")
+        for one in frame["objects"]
+    }
+    assert len(scores) > 30
+
+
+def test_half_precision_scores_like_float(bindweed):
+    bindweed("export", "beet", "-o", "half.onnx", "--fp16")
+    bindweed("export", "beet", "-o", "float.onnx")
+    half, full = (
+        bindweed.json("map", "--gt", EXAMPLES, "--model", name)["map"] for name in ("half.onnx", "float.onnx")
+    )
+    assert half == pytest.approx(full, abs=0.005)

@@ -1,0 +1,93 @@
+"""Small inputs that several test files need."""
+
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+
+ROOT = Path(__file__).parent.parent
+TINY_NETS = (
+    "classifier", "conv-options", "csp-spp-new-coords", "maxpool-odd", "reorg3d-gray",
+    "se-sam-dropout", "shortcut-channels", "v2-region-reorg", "v3-tiny", "v4-tiny",
+)  # fmt: skip
+
+SMALL_CFG = """[net]
+width=96
+height=64
+channels=3
+batch=8
+subdivisions=2
+max_batches=6
+
+[convolutional]
+batch_normalize=1
+filters=8
+size=3
+stride=2
+pad=1
+activation=leaky
+
+[maxpool]
+size=4
+stride=4
+
+[convolutional]
+filters=21
+activation=linear
+
+[yolo]
+mask=0,1,2
+anchors=10,14, 23,27, 37,58
+classes=2
+num=3
+"""
+
+
+def write(path, content=""):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def photo(path, size=(60, 40), label=None, **options):
+    """Write a photo of seeded noise and, if given, its label file."""
+    pixels = np.random.default_rng(list(str(path).encode())).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    PIL.Image.fromarray(pixels).save(write(path), **options)
+    if label is not None:
+        write(Path(path).with_suffix(".txt"), label)
+    return Path(path)
+
+
+def random_weights(network, seed=0):
+    rng, parts = np.random.default_rng(seed), {}
+    for index, layer in network.convolutions.items():
+        filters = layer.shape.channels
+        kernel = rng.normal(0, (1.2 * filters / layer.kernel_values) ** 0.5, layer.kernel).astype(np.float32)
+        norm = (rng.uniform(0.8, 1.2, (3, filters)) - [[0], [1], [0]]).astype(np.float32) if layer.batch_norm else None
+        parts[index] = ConvolutionWeights(rng.normal(0, 0.1, filters).astype(np.float32), norm, kernel)
+    return Weights(parts)
+
+
+def table(boxes):
+    """Return boxes as rows of class, score, cx, cy, w, h."""
+    return np.column_stack([boxes.classes, boxes.scores, boxes.cxcywh])
+
+
+def json_table(frame):
+    rows = [[one["class_id"], one["confidence"], *one["relative_coordinates"].values()] for one in frame["objects"]]
+    return np.reshape(rows, (-1, 6))
+
+
+def assert_same_rows(found, expected, tolerance, threshold=None):
+    """Compare as sets. A row whose score is within the tolerance of the threshold may be on one side only."""
+    found, expected = np.reshape(found, (-1, 6)), np.reshape(expected, (-1, 6))
+    distances = (np.abs(found[:, None] - expected) / np.maximum(1, expected * (0, 0, 0, 0, 1, 1))).max(
+        axis=2, initial=0
+    )
+    for rows, nearest in ((found, distances.min(axis=1, initial=9)), (expected, distances.min(axis=0, initial=9))):
+        unmatched = rows[nearest > tolerance]
+        assert not len(unmatched) or (threshold and (unmatched[:, 1] < threshold + tolerance).all()), unmatched
+    assert threshold or len(found) == len(expected)

@@ -1,0 +1,172 @@
+import csv
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from draw_scenes import write_scenes
+from samples import ROOT, SMALL_CFG, photo, write
+
+from bindweed_cli import load
+from bindweed_cli.darknet.network import read_network
+from bindweed_cli.darknet.weights import read_weights
+from bindweed_cli.training import quick_recipe
+from bindweed_cli.training.trainer import Trainer
+
+
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sets")
+    return [
+        write_scenes(folder / name, count, 128, 128, seed)
+        for seed, (name, count) in enumerate((("a", 40), ("b", 8), ("c", 12)))
+    ]
+
+
+def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
+    train, valid, test = drawn
+    summary = bindweed.json("train", train, "--valid", valid, "--out", "run", "--init", "none", "--steps", 300)
+    bindweed("export", "run/best.cfg", "-o", "again.onnx")
+    bindweed("detect", test, "--model", "again.onnx", "--thresh", 0.005)
+    assert bindweed.json("map", "--gt", test, "--pred", "predictions")["map"] > 0.6
+    assert bindweed.json("map", "--gt", valid, "--model", "run/best.onnx")["map"] == pytest.approx(
+        summary["map"], abs=1e-3
+    )
+    assert load("run").record.threshold == load("run/best.cfg").record.threshold == summary["threshold"]
+    maps = [
+        float(row["valid_map50"])
+        for row in csv.DictReader(Path("run/log.csv").read_text().splitlines())
+        if row["valid_map50"]
+    ]
+    assert len(maps) > 3
+    assert max(maps) == pytest.approx(summary["map"], abs=1e-5)
+    assert cv2.imread("run/training.png").shape[1] > 1000
+
+
+def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bindweed, drawn):
+    if not shutil.which("darknet"):
+        pytest.skip("needs Debian's darknet package")
+    train, valid, test = drawn
+    bindweed("train", train, "--valid", valid, "--out", "run", "--arch", "proposed", "--steps", 120)
+    # Debian's build reads its font from the working folder, and writes its picture there.
+    shutil.copytree("/usr/share/darknet/data/labels", "data/labels")
+    write("obj.data", "classes=2\nnames=run/best.names\n")
+    compared = 0
+    for index in range(3):
+        cv2.imwrite("a.png", cv2.imread(str(test / f"drawn_{index}.jpg")))
+        call = [
+            "darknet",
+            "detector",
+            "test",
+            "obj.data",
+            "run/best.cfg",
+            "run/best.weights",
+            "a.png",
+            "-thresh",
+            "0.1",
+        ]
+        theirs = re.findall(
+            r"^(\w+): (\d+)%", subprocess.run(call, capture_output=True, text=True, check=True).stdout, re.M
+        )
+        ours = bindweed.json("detect", "a.png", "--model", "run/best.onnx", "--thresh", 0.1)[0]["objects"]
+        for name in ("sugar_beet", "weed"):
+            expected = sorted(int(percent) for found, percent in theirs if found == name)
+            assert sorted(100 * one["confidence"] for one in ours if one["name"] == name) == pytest.approx(
+                expected, abs=0.51
+            )
+        compared += len(ours)
+    assert compared >= 3
+
+
+def test_a_killed_run_resumes_to_the_same_weights(bindweed, drawn, monkeypatch):
+    call = ("train", drawn[0], "--valid", drawn[1], "--model", write("small.cfg", SMALL_CFG), "--steps", 70)
+    bindweed(*call, "--out", "whole")
+    learn = Trainer.learn
+
+    def dies_at_step_60(trainer, *arguments):
+        if trainer.step == 60:
+            raise KeyboardInterrupt
+        return learn(trainer, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "learn", dies_at_step_60)
+        bindweed(*call, "--out", "parts", status=1)
+    assert "step 50" not in bindweed(*call, "--out", "parts", "--resume").stderr
+    whole, parts = np.load("whole/checkpoint.npz"), np.load("parts/checkpoint.npz")
+    assert all((whole[key] == parts[key]).all() for key in whole if key != "facts")
+    assert "finished" in bindweed(*call, "--out", "parts", "--resume").stderr
+
+
+def test_a_loss_that_turns_nan_keeps_the_best_weights(bindweed, drawn, monkeypatch):
+    loss, steps = quick_recipe.detection_loss, iter(range(999))
+    monkeypatch.setattr(
+        quick_recipe, "detection_loss", lambda *given: loss(*given) * (torch.nan if next(steps) == 55 else 1)
+    )
+    assert "diverged at step 56" in bindweed.error(
+        "train", drawn[0], "--valid", drawn[1], "--model", write("a.cfg", SMALL_CFG), "--steps", 70, "--out", "run"
+    )
+    assert load("run/best.cfg").names == ("sugar_beet", "weed")
+
+
+def test_minutes_end_a_run_and_a_part_is_held_out(bindweed, scenes):
+    result = bindweed("train", scenes, "--out", "run", "--minutes", 0.01, "--size", 96)
+    assert "held out" in result.stderr
+    assert load("run").record.size == (96, 96)
+
+
+def test_the_bundled_model_starts_any_class_count(bindweed, scenes):
+    write("three.names", "beet\nbindweed\nthistle\n")
+    bindweed("train", scenes, "--out", "run", "--names", "three.names", "--steps", 1, "--size", 96)
+    ours, bundled = (
+        read_weights(stem.with_suffix(".weights"), read_network(stem.with_suffix(".cfg")))
+        for stem in (Path("run/best"), ROOT / "weights/beet")
+    )
+    np.testing.assert_allclose(ours.convolutions[3].kernel, bundled.convolutions[3].kernel, atol=0.01)
+    assert load("run").names == ("beet", "bindweed", "thistle")
+
+
+def test_synthetic_images_of_held_out_photos_are_not_trained_on(bindweed, scenes):
+    bindweed("synth", scenes, "--out", "made", "--count", 30, "--recipe", "paper")
+    notes = bindweed("train", scenes, "made", "--out", "run", "--steps", 1, "--size", 64).stderr
+    assert "too high" not in notes
+    assert 12 < int(re.search(r"on (\d+) photos with", notes)[1]) < 40
+    assert "too high" in bindweed("train", "made", "--valid", scenes, "--out", "run", "--steps", 1, "--size", 64).stderr
+
+
+def test_the_papers_recipe_runs(bindweed, drawn):
+    bindweed(
+        "train",
+        drawn[0],
+        "--valid",
+        drawn[1],
+        "--model",
+        write("a.cfg", SMALL_CFG),
+        "--recipe",
+        "paper",
+        "--steps",
+        3,
+        "--out",
+        "run",
+    )
+    assert read_weights("run/best.weights", read_network("a.cfg")).seen == 3 * 64
+
+
+@pytest.mark.parametrize(("side", "expected"), [(0.02, 1216), (0.05, 480), (0.4, 320)])
+def test_the_working_size_follows_the_boxes(bindweed, side, expected):
+    photo("set/a.jpg", (1500, 1000), f"0 .5 .5 {side} {side}")
+    bindweed("train", "set", "--valid", "set", "--out", "run", "--steps", 1)
+    assert load("run").record.size == (expected, expected)
+
+
+def test_bad_input_leaves_no_output(bindweed, scenes):
+    bindweed("detect", scenes)
+    assert "boxes drawn on it" in bindweed.error("train", "predictions", "--valid", scenes, "--out", "run")
+    assert "classes=3" in bindweed.error(
+        "train", scenes, "--model", write("a.cfg", bindweed("cfg", "--classes", 3).stdout), "--out", "run"
+    )
+    assert "cut short" in bindweed.error("train", scenes, "--init", write("half.weights", bytes(1000)), "--out", "run")
+    assert not Path("run").exists()
