@@ -3,6 +3,7 @@
 python benchmarks/speed.py FOLDER PEERS [ROW...]
 """
 
+import compileall
 import json
 import re
 import shutil
@@ -194,6 +195,7 @@ class Bench:
 
 
 if __name__ == "__main__":
+    compileall.compile_dir(HERE.parent / "bindweed_cli", quiet=1)  # as installing does
     bench = Bench(Path(sys.argv[1]), Path(sys.argv[2]))
     print("| Work | bindweed | Against | Its time | Speed ratio | Goal |\n|---|---|---|---|---|---|")
     for name in sys.argv[3:] or ("folders", "frame", "darknet_models", "start", "scoring", "synthesis", "labels"):

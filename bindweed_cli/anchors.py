@@ -10,7 +10,7 @@ from bindweed_cli.darknet.cfg import Section, with_values
 from bindweed_cli.darknet.network import Network, parse_network
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.errors import BindweedError, plural
-from bindweed_cli.images import Size
+from bindweed_cli.photo_files import Size
 
 Distance = Literal["iou", "euclidean"]
 _SAMPLE = 2_000  # starts are compared on this many boxes, and the best is finished on more
@@ -21,7 +21,7 @@ _NUDGES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1),
 
 def box_sizes(dataset: Dataset, size: Size, *, letterbox: bool) -> Floats:
     """Return the labels' widths and heights in the pixels of a network of this size."""
-    labels = dataset.labels[~dataset.labels.crowd]
+    labels = dataset.labels.where(~dataset.labels.crowd)
     if not letterbox:
         return labels.sizes * np.array(size)
     photos = dataset.pixel_sizes()

@@ -45,7 +45,14 @@ class Boxes:
         return len(self.xyxy)
 
     def __getitem__(self, rows: slice | Ints | Flags) -> Self:
+        if isinstance(rows, np.ndarray):  # take is several times faster than indexing
+            chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
+            return type(self)(*(column.take(chosen, axis=0) for column in vars(self).values()))
         return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def where(self, kept: Flags) -> Self:
+        """Select as indexing does, but without a copy when every row is kept."""
+        return self if kept.all() else self[kept]
 
     @property
     def sizes(self) -> Floats:

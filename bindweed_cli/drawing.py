@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from bindweed_cli.boxes import Boxes
-from bindweed_cli.images import ANNOTATED, Image, encode_jpeg, resize, size_of
+from bindweed_cli.images import Image, encode_jpeg, resize, size_of
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import ANNOTATED
 
 # BGR. None is green or brown, and the first two stay apart for colour-blind eyes.
 _COLOURS = (

@@ -1,17 +1,18 @@
 """Reading text, listing folders, and writing files whole."""
 
-import json
+import codecs
 import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from bindweed_cli import limits
 from bindweed_cli.errors import BindweedError
 
 StrPath = str | os.PathLike[str]
+Form = TypeVar("Form")
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
@@ -35,15 +36,19 @@ def read_text(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
         raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_json(path: StrPath) -> Any:
+def read_json(path: StrPath, form: type[Form], description: str) -> Form:
+    """Parse JSON straight into `form`, which is several times faster than into dicts, and checks it."""
+    import msgspec
+
     try:
-        return json.loads(read_bytes(path, limits.INDEX_BYTES))
-    except json.JSONDecodeError as error:
-        raise BindweedError(f"{path}:{error.lineno}: not valid JSON ({error.msg}).") from None
-    except UnicodeDecodeError:
-        raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (RecursionError, ValueError):
-        raise BindweedError(f"{path}: the JSON is nested too deeply, or a number is too long.") from None
+        data = read_bytes(path, limits.INDEX_BYTES).removeprefix(codecs.BOM_UTF8)
+        return msgspec.json.decode(data, type=form, strict=False)
+    except msgspec.ValidationError as error:
+        raise BindweedError(f"{path} is not {description}: {error}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BindweedError(f"{path} is not valid JSON in UTF-8: {error}.") from None
+    except RecursionError:
+        raise BindweedError(f"{path}: the JSON is nested too deeply.") from None
 
 
 def walk(folder: StrPath) -> list[str]:

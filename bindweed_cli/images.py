@@ -1,68 +1,21 @@
 """The one photo loader, so that every command sees the same upright pixels."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 
-from bindweed_cli import limits
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath
+from bindweed_cli.photo_files import Header, Size, read_header
 
 Image = NDArray[Any]
 """Pixels as OpenCV has them: (height, width, 3) BGR bytes, unless a docstring says otherwise."""
 
-Size = tuple[int, int]
-"""Width and height."""
-
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
-# Listed like photos, so that they fail by name and are never skipped in silence.
-UNREADABLE_SUFFIXES = (".heic", ".heif")
-ANNOTATED = b"bindweed annotated picture"
-
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
-_ORIENTATION_TAG = 0x0112
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
-
-# Pillow only reads headers here, and its own guard stops below today's largest cameras.
-PIL.Image.MAX_IMAGE_PIXELS = limits.PHOTO_PIXELS
-
-
-class Header(NamedTuple):
-    size: Size  # upright
-    is_jpeg: bool
-    is_annotated: bool
-
-
-def is_photo(path: str) -> bool:
-    return path.lower().endswith(PHOTO_SUFFIXES + UNREADABLE_SUFFIXES)
-
-
-def read_header(path: StrPath) -> Header:
-    """Read what is known of a photo without decoding it."""
-    too_large = f"{path} has more than {limits.PHOTO_PIXELS:,} pixels, the limit for one photo."
-    try:
-        with PIL.Image.open(path, formats=_FORMATS) as photo:
-            width, height = photo.size
-            # Pillow turns a TIFF's size itself, and would decode a whole PNG to look for EXIF.
-            if "exif" in photo.info and photo.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8):
-                width, height = height, width
-            is_annotated = photo.info.get("comment") == ANNOTATED
-            header = Header((width, height), photo.format in ("JPEG", "MPO"), is_annotated)
-    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
-        raise BindweedError(too_large) from None
-    except (OSError, ValueError, SyntaxError) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise BindweedError(f"{path}: {error.strerror}.") from None
-        raise BindweedError(f"{path} is not a photo that can be read. Use JPEG, PNG, TIFF, BMP or WebP.") from None
-    if width * height > limits.PHOTO_PIXELS:
-        raise BindweedError(too_large)
-    return header
 
 
 def read_photo(path: StrPath) -> Image:
@@ -109,16 +62,10 @@ def shrunk(size: Size, longest: int) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def encode_jpeg(image: Image, quality: int = 92, comment: bytes = b"") -> bytes:
+def encode_jpeg(image: Image, quality: int = 90, comment: bytes = b"") -> bytes:
     data = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
     if not comment:
         return data
     after_jfif = 4 + int.from_bytes(data[4:6], "big")
     segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment
     return data[:after_jfif] + segment + data[after_jfif:]
-
-
-def stem_of(path: str) -> str:
-    """Return a file's name without its folder and its last suffix."""
-    name = path[path.rfind(os.sep) + 1 :]
-    return name.rpartition(".")[0] or name

@@ -14,6 +14,7 @@ MODULES = {
     "PIL": ("pillow",),
     "sklearn": ("scikit-learn",),
     "matplotlib": ("matplotlib",),
+    "msgspec": ("msgspec",),
     "yaml": ("PyYAML",),
     "defusedxml": ("defusedxml",),
     "torch": ("torch",),

@@ -1,5 +1,6 @@
 """Class names: their files, and numbers that stand in where there are none."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,10 @@ def format_names(names: Names) -> str:
 
 def names_in(folder: Path) -> Names | None:
     """Return the names that a folder's `.names` file or `classes.txt` gives, if it has one."""
-    files = [path for path in (*sorted(folder.glob("[!.]*.names")), folder / "classes.txt") if path.is_file()]
+    listed = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []
+    files = sorted(
+        folder / name for name in listed if (name.endswith(".names") and name[0] != ".") or name == "classes.txt"
+    )
     found = {read_names(path) for path in files}
     if len(found) > 1:
         raise BindweedError(f"{some_of(list(map(str, files)))} name different classes. Choose one with --names.")

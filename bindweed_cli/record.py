@@ -8,8 +8,8 @@ from typing import Any
 from bindweed_cli.darknet.layers import Decoding
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import Size
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import Size
 
 VERSION = 1
 DEFAULT_THRESHOLD = 0.25

@@ -9,7 +9,8 @@ import pytest
 from samples import photo, write
 
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import read_header, read_photo, read_reduced
+from bindweed_cli.images import read_photo, read_reduced
+from bindweed_cli.photo_files import read_header
 
 GRADIENT = np.dstack([*np.meshgrid(np.arange(0, 240, 4), np.arange(0, 240, 6)), np.full((40, 60), 90)]).astype(np.uint8)
 

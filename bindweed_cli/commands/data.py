@@ -15,8 +15,8 @@ from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.writing import FORMS, write_splits
 from bindweed_cli.errors import plural
-from bindweed_cli.images import ANNOTATED
 from bindweed_cli.outputs import OutputFolder, check_replaceable, replace_own
+from bindweed_cli.photo_files import ANNOTATED
 
 _SHOWN_PER_KIND = 10
 _out = click.option("--out", required=True, type=options.PATH, metavar="DIR")

@@ -28,10 +28,11 @@ from bindweed_cli.detect.session import Device
 from bindweed_cli.drawing import annotate, encode_annotated
 from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import write_whole
-from bindweed_cli.images import ANNOTATED, read_photo, size_of
+from bindweed_cli.images import read_photo, size_of
 from bindweed_cli.models import DarknetModel, class_names, read_darknet_model
 from bindweed_cli.names import Names
 from bindweed_cli.outputs import check_replaceable, replace_own
+from bindweed_cli.photo_files import ANNOTATED
 from bindweed_cli.scoring.darknet_report import map_report
 from bindweed_cli.scoring.scores import SCORE_FLOOR
 

@@ -1,5 +1,6 @@
 """The `bindweed` group. It loads a command only when called, and turns errors into messages."""
 
+import gc
 import io
 import logging
 import sys
@@ -81,6 +82,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name that the console cannot show must not end a run
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # large sets make many objects and next to no cycles
     warnings.filterwarnings("ignore", module="PIL")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)

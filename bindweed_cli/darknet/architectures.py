@@ -58,9 +58,12 @@ class _Writer:
         self.add("upsample", {"stride": 2})
         return self.route(-1, finer)
 
-    def head(self, *, new_coords: bool = False) -> int:
-        """Add the next head; they go from the coarsest grid to the finest."""
-        mask = self.masks.pop()
+    def head(self, scale_xy: int = 1) -> int:
+        """Add the next head; they go from the coarsest grid to the finest.
+
+        Above 1, `scale_xy` lets a cell place centres in its neighbours, and brings YOLOv4's box form with it.
+        """
+        mask, new_coords = self.masks.pop(), scale_xy > 1
         shape = {"filters": len(mask) * (5 + self.classes), "size": 1, "stride": 1, "pad": 1}
         self.add("convolutional", {**shape, "activation": "logistic" if new_coords else "linear"})
         options: dict[str, object] = {
@@ -72,7 +75,7 @@ class _Writer:
             "ignore_thresh": 0.7,
         }
         if new_coords:
-            options |= {"scale_x_y": 2, "new_coords": 1, "iou_loss": "diou", "iou_thresh": 0.2}
+            options |= {"scale_x_y": scale_xy, "new_coords": 1, "iou_loss": "diou", "iou_thresh": 0.2}
         return self.add("yolo", options)
 
 
@@ -158,11 +161,11 @@ def _light_heads(net: _Writer, eighth: int, sixteenth: int) -> None:
     net.conv(64, 1)
     fused = net.conv(64)
     net.conv(64)
-    net.head(new_coords=True)
+    net.head(scale_xy=4)  # a large plant's centre is vague, so more cells may claim it
     net.join_finer(fused, 32, eighth)
     net.conv(48, 1)
     net.conv(48)
-    net.head(new_coords=True)
+    net.head(scale_xy=2)
 
 
 class Architecture(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 
 from bindweed_cli.boxes import Boxes
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.images import Size
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import Size
 
 JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
 JSON_SIGNATURE = b'"frame_id"'

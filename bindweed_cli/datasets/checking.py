@@ -11,8 +11,9 @@ from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import Size, read_reduced, shrunk
+from bindweed_cli.images import read_reduced, shrunk
 from bindweed_cli.parallel import in_streams
+from bindweed_cli.photo_files import Size
 from bindweed_cli.scoring.matching import overlapping_pairs
 
 _SAME_BOX = 0.9
@@ -92,7 +93,7 @@ def _opened(photo: Photo) -> Size | Fault | None:
 
 
 def _duplicate_boxes(dataset: Dataset) -> Iterator[Fault]:
-    labels = dataset.labels[~dataset.labels.crowd]
+    labels = dataset.labels.where(~dataset.labels.crowd)
     pairs = overlapping_pairs(labels, labels, _SAME_BOX, any_class=True)
     pairs = pairs.where(pairs.labels < pairs.detections)
     later, first = np.unique(pairs.detections, return_index=True)

@@ -2,20 +2,54 @@
 
 import json
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from bindweed_cli.boxes import Boxes, Floats, area, corners_from_top_left
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.datasets.photo_search import find_photos
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import read_json
-from bindweed_cli.images import Size, read_header
 from bindweed_cli.names import checked_names
+from bindweed_cli.photo_files import Size, read_header
 
-_KEYS = ("images", "annotations", "categories")
+Identifier = int | float | str
+Category = Annotated[int, Meta(ge=-(2**31), le=2**31)]
+Side = Annotated[float, Meta(ge=0, le=2**31)]
+
+
+class _Image(Struct):
+    id: Identifier
+    file_name: str | None = None
+    width: Side | None = None
+    height: Side | None = None
+
+
+class _Category(Struct):
+    id: Category
+    name: str | int
+    supercategory: str | None = None
+
+
+class _Annotation(Struct, gc=False):
+    image_id: Identifier
+    category_id: Category
+    bbox: list[float] | None = None
+    area: float | None = None
+    iscrowd: bool | None = None
+    difficult: bool | None = None
+    segmentation: list[list[float] | float] | dict[str, Any] | None = None  # a dict is a run-length mask
+
+
+class _Document(Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation]
 
 
 def is_coco(path: str) -> bool:
@@ -27,90 +61,87 @@ def is_coco(path: str) -> bool:
     return b'"categories"' in ends and (b'"images"' in ends or b'"annotations"' in ends)
 
 
-def read_coco(path: Path) -> Dataset:
-    document = read_json(path)
-    if not isinstance(document, dict) or not all(isinstance(document.get(key), list) for key in _KEYS):
-        raise BindweedError(f"{path} is not a COCO data set: it needs the lists {', '.join(_KEYS)}.")
-    try:
-        return _dataset(path, *(document[key] for key in _KEYS))
-    except KeyError as error:
-        raise BindweedError(f"{path}: an entry lacks {error}, which COCO requires.") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise BindweedError(f"{path}: an entry does not have COCO's form ({error}).") from None
-
-
-def coco_key(identifier: object) -> int | str:
+def coco_key(identifier: Identifier) -> int | str:
     """Make 7, 7.0 and "7" the same id."""
     if isinstance(identifier, int):
         return identifier
     return int(text.partition(".")[0]) if (text := str(identifier)).removesuffix(".0").isdecimal() else text
 
 
-def _dataset(path: Path, images: list[Any], annotations: list[Any], categories: list[Any]) -> Dataset:
-    images = sorted(images, key=lambda image: (isinstance(key := coco_key(image["id"]), str), key))
-    photos = []
-    for image, (photo, exists) in zip(
-        images, find_photos(path, [image.get("file_name") or str(image["id"]) for image in images]), strict=True
-    ):
-        size = int(float(image.get("width") or 0)), int(float(image.get("height") or 0))
-        if min(size) <= 0 and not exists:
-            raise BindweedError(f"{path} gives no size for {photo}, and that photo is missing.")
-        photos.append(
-            Photo(photo, str(path), exists, size if min(size) > 0 else read_header(photo).size, coco_key(image["id"]))
-        )
-    photo_numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
-    if len(photo_numbers) < len(photos):
+def read_coco(path: Path) -> Dataset:
+    document = read_json(path, _Document, "a COCO data set")
+    annotations, photos = document.annotations, _photos(document.images, path)
+    numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
+    if len(numbers) < len(photos):
         raise BindweedError(f"{path}: two images have the same id, so their boxes cannot be told apart.")
-
-    category_of = [int(annotation["category_id"]) for annotation in annotations]
-    used, parents = (
-        set(category_of),
-        {one.get("supercategory") for one in categories if one.get("supercategory") != one["name"]},
-    )
-    kept = [one for one in categories if int(one["id"]) in used or one["name"] not in parents]
-    kept.sort(key=lambda one: int(one["id"]))
-    category_ids = dict(
-        zip((int(one["id"]) for one in kept), checked_names([str(one["name"]) for one in kept], path), strict=True)
-    )
-    names = tuple(dict.fromkeys(category_ids.values()))
-    class_numbers = {identifier: names.index(name) for identifier, name in category_ids.items()}
-    owners = [photo_numbers.get(coco_key(annotation["image_id"]), -1) for annotation in annotations]
-    if unknown := used - set(category_ids):
-        raise BindweedError(f"{path}: a box has category_id {min(unknown)}, which is not among the categories.")
+    owners = [numbers.get(coco_key(one.image_id), -1) for one in annotations]
     if -1 in owners:
         raise BindweedError(
-            f"{path}: a box has image_id {annotations[owners.index(-1)]['image_id']}, which is not among the images."
+            f"{path}: a box has image_id {annotations[owners.index(-1)].image_id}, which is not among the images."
         )
+    category_ids = _categories(document, path)
+    names = tuple(dict.fromkeys(category_ids.values()))
+    classes = {identifier: names.index(name) for identifier, name in category_ids.items()}
 
     sizes = np.array([photo.stated_size for photo in photos], np.float64).reshape(-1, 2)[owners]
     outlines = np.empty(len(annotations), object)
-    xywh = []
-    for row, annotation in enumerate(annotations):
-        polygons = annotation.get("segmentation")
-        if polygons and isinstance(polygons, list) and isinstance(polygons[0], list) and polygons[0]:
-            outlines[row] = [np.array(points, np.float64).reshape(-1, 2) / sizes[row] for points in polygons]
-        xywh.append(
-            annotation["bbox"]
-            if annotation.get("bbox") or outlines[row] is None
-            else _extent(outlines[row], sizes[row])
-        )
-    if any(len(box) != 4 for box in xywh):
-        raise ValueError("a bbox must be [left, top, width, height]")
-    xyxy = corners_from_top_left(np.array(xywh, np.float64).reshape(-1, 4)) / np.tile(sizes, 2)
+    for row, one in enumerate(annotations):
+        if polygons := _polygons(one):
+            outlines[row] = [points / sizes[row] for points in polygons]
+            one.bbox = one.bbox or [*(points := np.concatenate(polygons)).min(axis=0), *np.ptp(points, axis=0)]
+        if len(one.bbox or ()) != 4:
+            raise BindweedError(f"{path}: the bbox of annotations[{row}] must be [left, top, width, height].")
+    xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), np.float64).reshape(-1, 4)
     labels = Annotations.build(
-        Boxes.of(xyxy, [class_numbers[identifier] for identifier in category_of]),
+        Boxes.of(corners_from_top_left(xywh) / np.tile(sizes, 2), [classes[one.category_id] for one in annotations]),
         owners,
-        crowd=[annotation.get("iscrowd") in (1, "1", "true") for annotation in annotations],
-        difficult=[annotation.get("difficult") in (1, "1", "true") for annotation in annotations],
-        areas=[annotation.get("area") for annotation in annotations],
+        crowd=[one.iscrowd for one in annotations],
+        difficult=[one.difficult for one in annotations],
+        areas=[one.area for one in annotations],
         outlines=outlines,
     )
     return Dataset(str(path), names, photos, labels.by_photo(), category_ids=category_ids)
 
 
-def _extent(polygons: list[Floats], size: Floats) -> list[float]:
-    points = np.concatenate(polygons) * size
-    return [*points.min(axis=0), *np.ptp(points, axis=0)]
+def _photos(images: list[_Image], path: Path) -> list[Photo]:
+    """Return the photos in the order of their ids, which is how pycocotools breaks ties."""
+    images = sorted(images, key=lambda image: (isinstance(key := coco_key(image.id), str), key))
+    photos = []
+    for image, (photo, exists) in zip(
+        images, find_photos(path, [one.file_name or str(one.id) for one in images]), strict=True
+    ):
+        size = int(image.width or 0), int(image.height or 0)
+        if not all(size) and not exists:
+            raise BindweedError(f"{path} gives no size for {photo}, and that photo is missing.")
+        photos.append(
+            Photo(photo, str(path), exists, size if all(size) else read_header(photo).size, coco_key(image.id))
+        )
+    return photos
+
+
+def _categories(document: _Document, path: Path) -> dict[int, str]:
+    """Return the names by id, without parents that have no boxes of their own."""
+    used = {one.category_id for one in document.annotations}
+    parents = {one.supercategory for one in document.categories if one.supercategory != one.name}
+    kept = sorted(
+        (one for one in document.categories if one.id in used or one.name not in parents), key=attrgetter("id")
+    )
+    names = dict(zip((one.id for one in kept), checked_names([str(one.name) for one in kept], path), strict=True))
+    if len(names) < len(kept):
+        raise BindweedError(f"{path}: two categories have the same id.")
+    if unknown := used - set(names):
+        raise BindweedError(f"{path}: a box has category_id {min(unknown)}, which is not among the categories.")
+    return names
+
+
+def _polygons(annotation: _Annotation) -> list[Floats]:
+    if not isinstance(annotation.segmentation, list):
+        return []
+    return [
+        np.reshape(one, (-1, 2))
+        for one in annotation.segmentation
+        if isinstance(one, list) and len(one) >= 6 and len(one) % 2 == 0
+    ]
 
 
 def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Size]) -> str:

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from bindweed_cli.boxes import Boxes, Flags, Floats, Ints
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.images import Size, read_header
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import Size, read_header
 
 
 class Photo(NamedTuple):

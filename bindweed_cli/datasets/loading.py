@@ -15,8 +15,8 @@ from bindweed_cli.datasets.vetting import require_sound, vetted
 from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.errors import BindweedError, notes, some_of
 from bindweed_cli.files import StrPath, walk
-from bindweed_cli.images import is_photo, stem_of
 from bindweed_cli.names import Names, names_in, read_names
+from bindweed_cli.photo_files import is_photo, stem_of
 
 WHOLE = "all"
 """The one split of a set that has none."""
@@ -88,14 +88,12 @@ def _index(path: Path, wanted: str | None) -> Index:
 def _split_folders(folder: Path) -> dict[str, list[Path]]:
     """Find `train` and `valid` sub-folders, so that the two are never mixed by accident."""
     for parent in (folder, folder / "images", folder / "labels"):
-        children = sorted(parent.iterdir()) if parent.is_dir() else []
-        splits = {
-            SPLIT_NAMES[child.name.lower()]: [child]
-            for child in children
-            if child.name.lower() in SPLIT_NAMES and child.is_dir()
+        names = os.listdir(parent) if parent.is_dir() else []
+        found = {
+            name.lower(): parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()
         }
-        if splits and not any(is_photo(child.name) for child in children):
-            return dict(sorted(splits.items(), key=lambda item: list(SPLIT_NAMES).index(item[0])))
+        if found and not any(map(is_photo, names)):
+            return {split: [found[name]] for name, split in SPLIT_NAMES.items() if name in found}
     return {}
 
 

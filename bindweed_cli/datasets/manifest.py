@@ -3,18 +3,26 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from bindweed_cli import limits
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import read_json
+from bindweed_cli.files import read_bytes, read_json
 
 MANIFEST = "manifest.json"
 VERSION = 1
 
 
+@dataclass
+class _Manifest:
+    bindweed_synth: int
+    sources: dict[str, list[str]]
+
+
 def format_manifest(sources: Mapping[str, Sequence[str]]) -> str:
     images = {name: list(dict.fromkeys(map(os.path.abspath, photos))) for name, photos in sources.items()}
-    return json.dumps({"bindweed_synth": VERSION, "sources": images}, indent=1)
+    return json.dumps(vars(_Manifest(VERSION, images)), indent=1)
 
 
 def photos_shown(dataset: Dataset) -> list[list[str]]:
@@ -25,11 +33,11 @@ def photos_shown(dataset: Dataset) -> list[list[str]]:
 
 
 def _read(path: str) -> dict[str, list[str]]:
-    document = read_json(path) if os.path.isfile(path) else None
-    if not isinstance(document, dict) or "bindweed_synth" not in document:
+    if not os.path.isfile(path) or b'"bindweed_synth"' not in read_bytes(path, limits.INDEX_BYTES)[:100]:
         return {}
-    if document["bindweed_synth"] != VERSION:
+    manifest = read_json(path, _Manifest, "a manifest of synthetic images")
+    if manifest.bindweed_synth > VERSION:
         raise BindweedError(
-            f"{path} has manifest format {document['bindweed_synth']}, from a newer bindweed. Upgrade bindweed."
+            f"{path} has manifest format {manifest.bindweed_synth}, from a newer bindweed. Upgrade bindweed."
         )
-    return dict(document["sources"])
+    return manifest.sources

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.boxes import Floats
 from bindweed_cli.images import Image, read_reduced, resize, shrunk
 from bindweed_cli.parallel import ordered_map
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from bindweed_cli.images import is_photo
+from bindweed_cli.photo_files import is_photo
 
 _PHOTO_FOLDERS = ("images", "JPEGImages", "img", "imgs", "photos", "data")
 
@@ -19,12 +19,8 @@ def find_photos(labels: Path, written: Sequence[str]) -> list[tuple[str, bool]]:
     own_name = labels.resolve().stem
 
     def inside(folder: Path) -> list[Path]:
-        children = sorted(child for child in folder.iterdir() if child.is_dir())
-        return [
-            child
-            for child in children
-            if child.name in _PHOTO_FOLDERS or (len(child.name) > 2 and child.name in own_name)
-        ]
+        names = (name for name in os.listdir(folder) if name in _PHOTO_FOLDERS or (len(name) > 2 and name in own_name))
+        return sorted(folder / name for name in names if (folder / name).is_dir())
 
     near = [*inside(home), *inside(Path(os.path.normpath(home / "..")))]
     folders = [home, *near, *(deeper for folder in near for deeper in inside(folder))]

@@ -1,7 +1,8 @@
 """Text files with a row of numbers per box, parsed many files at a time."""
 
+import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ from bindweed_cli.names import Names
 
 _COMMENT = re.compile(r"#.*")
 _CHUNK_CHARACTERS = 2**22
-_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)) + b",", b" " * 32 + b".")
+# Control characters other than line ends become spaces, and decimal commas become points.
+_PLAIN = bytes.maketrans(bytes([*range(10), *range(11, 32), ord(",")]), b" " * 31 + b".")
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,13 @@ def _parse(texts: list[str], first_file: int, names: Names) -> tuple[Ints, Ints,
     if "#" in text:
         text = _COMMENT.sub("", text)
     try:
-        data, values = _numbers(text, float)
-    except ValueError:
-        data, values = _numbers(_numbered(text, names), _number_or_nan)
+        encoded = text.encode("ascii")
+        plain = encoded.translate(_PLAIN)
+        values = np.loadtxt(io.BytesIO(plain), ndmin=1).ravel() if plain.strip() else np.zeros(0)
+    except ValueError:  # names, mistakes, or rows of several lengths
+        encoded = _numbered(text.replace("\xa0", " "), names).encode()
+        values = np.fromiter(map(_number_or_nan, encoded.translate(_PLAIN).split()), np.float64)
+    data = np.frombuffer(encoded, np.uint8)
     line_ends = np.flatnonzero(data == ord("\n"))
     blank = data <= ord(" ")
     word_ends = np.flatnonzero(~blank[:-1] & blank[1:])
@@ -88,12 +94,6 @@ def _parse(texts: list[str], first_file: int, names: Names) -> tuple[Ints, Ints,
     rows = np.flatnonzero(counts)
     files = np.searchsorted(first_lines, rows, "right")
     return files + first_file, rows - np.append(0, first_lines)[files] + 1, counts[rows], values
-
-
-def _numbers(text: str, convert: Callable[[bytes], float]) -> tuple[Ints, Floats]:
-    encoded = text.replace("\xa0", " ").encode()
-    words = encoded.translate(_CONTROLS_TO_SPACES).split()  # decimal commas become points too
-    return np.frombuffer(encoded, np.uint8), np.fromiter(map(convert, words), np.float64, len(words))
 
 
 def _number_or_nan(word: bytes) -> float:

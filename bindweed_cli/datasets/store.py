@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import Image, Size, read_header, read_reduced, resize
+from bindweed_cli.images import Image, read_reduced, resize
+from bindweed_cli.photo_files import Size, read_header
 
 _MEMORY_BYTES = 2 * 2**30
 

@@ -26,7 +26,7 @@ def vetted(dataset: Dataset, *, clip: bool) -> Dataset:
         return ~rows
 
     with np.errstate(invalid="ignore"):
-        reach = np.abs(labels.xyxy - 0.5).max(axis=1, initial=0) - 0.5
+        reach = np.abs(labels.xyxy.T - 0.5, order="C").max(axis=0) - 0.5
         clipped = labels.xyxy.clip(0, 1)
         is_empty = (clipped[:, 2] <= clipped[:, 0]) | (clipped[:, 3] <= clipped[:, 1])
     good &= report(~np.isfinite(reach), "bad label", "a box's corners are not numbers.", fatal=True)
@@ -40,7 +40,7 @@ def vetted(dataset: Dataset, *, clip: bool) -> Dataset:
         message = f"more than {limits.BOXES_PER_PHOTO:,} boxes, the limit for one photo."
         faults.append(Fault("bad label", dataset.photos[index].label_path, 0, message))
     return replace(
-        dataset, names=names, labels=(replace(labels, xyxy=clipped) if clip else labels)[good], faults=faults
+        dataset, names=names, labels=(replace(labels, xyxy=clipped) if clip else labels).where(good), faults=faults
     )
 
 

@@ -16,8 +16,8 @@ from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.photo_search import find_photos
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import read_bytes
-from bindweed_cli.images import Size, is_photo, read_header, stem_of
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import Size, is_photo, read_header, stem_of
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE = ("1", "true")

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from bindweed_cli.datasets.coco import format_coco
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import WHOLE

@@ -11,8 +11,8 @@ from bindweed_cli.boxes import Boxes, corners_from_centres
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.rows import Rows, read_rows
 from bindweed_cli.files import read_bytes
-from bindweed_cli.images import is_photo, read_header
 from bindweed_cli.names import Names
+from bindweed_cli.photo_files import is_photo, read_header
 
 _PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 _ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")
@@ -34,9 +34,9 @@ def darknet_label_path(photo: str) -> str:
     return os.path.splitext(path)[0] + ".txt"
 
 
-def looks_like_labels(path: str) -> bool:
-    """Tell a label file that has no photo from a list, a README or a file of names."""
-    if os.path.basename(path) == "classes.txt" or os.path.getsize(path) > limits.LABEL_BYTES:
+def _looks_like_labels(path: str) -> bool:
+    """Tell a label file that has no photo from a list, a README or other text."""
+    if os.path.getsize(path) > limits.LABEL_BYTES:
         return False
     lines = read_bytes(path, limits.LABEL_BYTES).removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"").split(b"\n", 20)[:20]
     written = [line.rstrip() for line in lines if line.strip()]
@@ -60,7 +60,7 @@ def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
         elif not (path.endswith("preview.jpg") and read_header(path).is_annotated):  # synth's own sheet
             unlabelled.append(Photo(path, ""))
     paired = {photo.label_path for photo in labelled}
-    orphans = (path for path in texts.values() if path not in paired and looks_like_labels(path))
+    orphans = (path for path in texts.values() if path not in paired and not path.endswith(os.sep + "classes.txt"))
     return labelled + [Photo(path[:-4] + ".jpg", path, exists=False) for path in orphans], unlabelled
 
 
@@ -77,7 +77,14 @@ def pair_listed(paths: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
 def read_yolo(source: str, photos: tuple[list[Photo], list[Photo]], names: Names) -> Dataset:
     labelled, unlabelled = photos
     labels, faults = boxes_in(read_rows([photo.label_path for photo in labelled], names))
-    return Dataset(source, names, labelled, labels, unlabelled, faults)
+    orphans = {photo.label_path for photo in labelled if not photo.exists} if faults else set()
+    other_text = {path for path in orphans.intersection(fault.path for fault in faults) if not _looks_like_labels(path)}
+    dataset = Dataset(
+        source, names, labelled, labels, unlabelled, [fault for fault in faults if fault.path not in other_text]
+    )
+    return (
+        dataset.subset(np.array([photo.label_path not in other_text for photo in labelled])) if other_text else dataset
+    )
 
 
 def boxes_in(rows: Rows) -> tuple[Annotations, list[Fault]]:
@@ -105,7 +112,7 @@ def boxes_in(rows: Rows) -> tuple[Annotations, list[Fault]]:
         points = rows.values[start : start + (rows.counts[row] - 1) // 2 * 2].reshape(-1, 2)
         xyxy[row], outlines[row] = (*points.min(axis=0), *points.max(axis=0)), [points]
     boxes = Boxes(xyxy, np.where(good, classes, 0).astype(np.int64), scores)
-    return Annotations.build(boxes, rows.files, lines=rows.lines, outlines=outlines)[good], faults
+    return Annotations.build(boxes, rows.files, lines=rows.lines, outlines=outlines).where(good), faults
 
 
 def format_labels(boxes: Boxes, *, scores: bool = False, decimals: int = 6) -> str:

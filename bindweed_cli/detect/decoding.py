@@ -7,7 +7,7 @@ import numpy as np
 
 from bindweed_cli.boxes import Boxes, Floats, Ints
 from bindweed_cli.darknet.layers import Decoding
-from bindweed_cli.images import Size
+from bindweed_cli.photo_files import Size
 
 _LARGEST_EXPONENT = 30.0  # keeps an untrained network's sizes finite
 

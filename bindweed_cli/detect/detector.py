@@ -15,10 +15,11 @@ from bindweed_cli.detect.session import PROVIDERS, Device, open_session
 from bindweed_cli.detect.suppression import suppress
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath
-from bindweed_cli.images import Image, Size, size_of
+from bindweed_cli.images import Image, size_of
 from bindweed_cli.models import DEFAULT_MODEL, fitting_names, is_onnx, locate_model, read_darknet_model
 from bindweed_cli.names import Names
 from bindweed_cli.parallel import cores
+from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record
 
 _GPU_BATCH = 16

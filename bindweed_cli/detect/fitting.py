@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from bindweed_cli.boxes import Floats, Ints
-from bindweed_cli.images import Image, Size, resize, size_of
+from bindweed_cli.images import Image, resize, size_of
+from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record
 
 PADDING_GREY = 128

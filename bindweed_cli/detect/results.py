@@ -10,10 +10,11 @@ from bindweed_cli.datasets.yolo import boxes_in, format_labels
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.drawing import annotate, encode_annotated
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import Size, read_header, read_reduced, shrunk
+from bindweed_cli.images import read_reduced, shrunk
 from bindweed_cli.names import format_names
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.parallel import in_streams
+from bindweed_cli.photo_files import Size, read_header
 
 NAMES = "predictions.names"
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import distinct_stems, walk
-from bindweed_cli.images import is_photo
+from bindweed_cli.photo_files import is_photo
 
 
 def list_photos(sources: Sequence[Path], out: Path) -> dict[str, str]:

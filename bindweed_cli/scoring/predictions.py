@@ -4,26 +4,52 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
-from operator import eq, itemgetter
+from itertools import chain, takewhile
+from operator import eq
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from msgspec import Struct, structs
 
 from bindweed_cli import limits
-from bindweed_cli.boxes import Boxes, Floats, Ints, corners_from_centres, corners_from_top_left
+from bindweed_cli.boxes import Boxes, Ints, corners_from_centres, corners_from_top_left
 from bindweed_cli.datasets.classes import ClassMap, conformed, renamed
-from bindweed_cli.datasets.coco import coco_key
+from bindweed_cli.datasets.coco import Category, Identifier, coco_key
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.rows import read_rows
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.files import read_json, walk
-from bindweed_cli.images import is_photo, stem_of
 from bindweed_cli.names import Names, are_numbered, names_in, numbered
+from bindweed_cli.photo_files import is_photo, stem_of
 from bindweed_cli.scoring.text_forms import boxes_in_any_form
 
 _UNKNOWN = -1
+
+
+class _Place(Struct, gc=False):
+    center_x: float
+    center_y: float
+    width: float
+    height: float
+
+
+class _Object(Struct, gc=False):
+    class_id: Category
+    relative_coordinates: _Place
+    confidence: float
+    name: str = ""
+
+
+class _Frame(Struct):
+    filename: str
+    objects: list[_Object]
+
+
+class _Result(Struct, gc=False):
+    image_id: Identifier
+    category_id: Category
+    bbox: tuple[float, float, float, float]
+    score: float
 
 
 def read_predictions(
@@ -45,7 +71,9 @@ def read_predictions(
         names = numbered(max(len(truth.names), highest + 1))
     if highest >= len(names := names or truth.names):
         raise BindweedError(f"{path} has class {highest}, beyond the {plural(len(names), 'name')}, which count from 0.")
-    return in_common_classes(Dataset(str(path), names, truth.photos, boxes[boxes.photos != _UNKNOWN]), truth, class_map)
+    return in_common_classes(
+        Dataset(str(path), names, truth.photos, boxes.where(boxes.photos != _UNKNOWN)), truth, class_map
+    )
 
 
 def in_common_classes(found: Dataset, truth: Dataset, class_map: ClassMap) -> tuple[Annotations, Names]:
@@ -77,71 +105,55 @@ def _from_text(path: Path, truth: Dataset, form: str | None) -> tuple[Annotation
 
 
 def _from_json(path: Path, truth: Dataset) -> tuple[Annotations, Names | None]:
-    entries = read_json(path)
-    try:
-        if not isinstance(entries, list):
-            raise TypeError("it must be a list")
-        return (
-            _from_darknet(entries, truth, path)
-            if entries and "objects" in entries[0]
-            else _from_coco(entries, truth, path)
+    with path.open("rb") as file:
+        is_darknets = b'"objects"' in file.read(2**16)
+    if is_darknets:
+        return _from_darknet(read_json(path, list[_Frame], "Darknet's JSON"), truth, path)
+    return _from_coco(read_json(path, list[_Result], "COCO results or Darknet's JSON"), truth, path), None
+
+
+def _from_darknet(frames: list[_Frame], truth: Dataset, path: Path) -> tuple[Annotations, Names | None]:
+    photos = _photos_named([frame.filename for frame in frames], truth, path)
+    objects = [one for frame in frames for one in frame.objects]
+    cxcywh = np.reshape([structs.astuple(one.relative_coordinates) for one in objects], (-1, 4))
+    classes, given, names = [one.class_id for one in objects], {one.class_id: one.name for one in objects}, None
+    if all(name not in ("", f"class_{index}") for index, name in given.items()) and not are_numbered(truth.names):
+        # The file names only the classes that it found; the set's names stand for the others.
+        others = (name for index, name in enumerate(truth.names) if index not in given)
+        names = (
+            truth.names if set(given.values()) <= set(truth.names) else tuple(dict.fromkeys([*given.values(), *others]))
         )
-    except KeyError as error:
-        raise BindweedError(f"{path}: an entry lacks {error}. Give Darknet's JSON, or COCO results.") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BindweedError(f"{path} is neither Darknet's JSON nor COCO results ({error}).") from None
+        classes = [names.index(one.name) for one in objects]
+    boxes = Boxes.of(corners_from_centres(cxcywh), classes, [one.confidence for one in objects])
+    return Annotations.build(boxes, np.repeat(photos, [len(frame.objects) for frame in frames])), names
 
 
-def _from_darknet(frames: list[Any], truth: Dataset, path: Path) -> tuple[Annotations, Names | None]:
-    photos = _photos_named([frame["filename"] for frame in frames], truth, path)
-    objects = [one for frame in frames for one in frame["objects"]]
-    box = itemgetter("center_x", "center_y", "width", "height")
-    cxcywh = np.array([box(one["relative_coordinates"]) for one in objects], np.float64).reshape(-1, 4)
-    boxes = Boxes.of(
-        corners_from_centres(cxcywh), [one["class_id"] for one in objects], [one["confidence"] for one in objects]
-    )
-    given = {int(one["class_id"]): str(one["name"]) for one in objects if "name" in one}
-    names = None
-    if any(name != f"class_{index}" for index, name in given.items()) and not are_numbered(truth.names):
-        # The file names only the classes that it found, so they are numbered again, after the set's own.
-        if set(given.values()) <= set(truth.names):
-            names = truth.names
-        else:
-            names = tuple(
-                dict.fromkeys(
-                    [*given.values(), *(name for index, name in enumerate(truth.names) if index not in given)]
-                )
-            )
-        boxes = replace(
-            boxes, classes=np.array([names.index(given[index]) for index in boxes.classes.tolist()], np.int64)
-        )
-    return Annotations.build(boxes, np.repeat(photos, [len(frame["objects"]) for frame in frames])), names
-
-
-def _from_coco(results: list[Any], truth: Dataset, path: Path) -> tuple[Annotations, Names | None]:
-    written = list(map(itemgetter("image_id"), results))
-    ids = list(dict.fromkeys(written))
+def _from_coco(results: list[_Result], truth: Dataset, path: Path) -> Annotations:
     numbers = {coco_key(stem_of(photo.path)): index for index, photo in enumerate(truth.photos)}
     if truth.category_ids:  # the set is COCO too, so a number means its ids, and only text can be a file's stem
         numbers = {key: index for key, index in numbers.items() if isinstance(key, str)}
         numbers |= {photo.coco_id: index for index, photo in enumerate(truth.photos) if photo.coco_id is not None}
-    owners = {identifier: numbers.get(coco_key(identifier), _UNKNOWN) for identifier in ids}
+    written = [one.image_id for one in results]
+    owners = {identifier: numbers.get(coco_key(identifier), _UNKNOWN) for identifier in dict.fromkeys(written)}
     _report_strays(
-        [f"image_id {identifier}" for identifier, owner in owners.items() if owner == _UNKNOWN], len(ids), truth, path
+        [f"image_id {identifier}" for identifier, owner in owners.items() if owner == _UNKNOWN],
+        len(owners),
+        truth,
+        path,
     )
     photos = np.fromiter(map(owners.__getitem__, written), np.int64, len(results))
-    classes = np.fromiter(map(itemgetter("category_id"), results), np.int64, len(results))
+    classes = [one.category_id for one in results]
     if truth.category_ids:
-        present, classes = np.unique(classes, return_inverse=True)
-        if strange := set(present.tolist()) - set(truth.category_ids):
+        if strange := set(classes) - set(truth.category_ids):
             raise BindweedError(
                 f"{path} has category_id {min(strange)}, but {truth.source} has {some_of(list(map(str, truth.category_ids)), 8)}."
             )
-        classes = np.array([truth.names.index(truth.category_ids[one]) for one in present], np.int64)[classes]
-    xywh: Floats = np.array(list(map(itemgetter("bbox"), results)), np.float64).reshape(len(results), 4)
-    xyxy = corners_from_top_left(xywh) / np.tile(truth.pixel_sizes(), 2)[photos]
-    scores = np.fromiter(map(itemgetter("score"), results), np.float64, len(results))
-    return Annotations.build(Boxes(xyxy, classes, scores), photos), None
+        classes = list(
+            map({key: truth.names.index(name) for key, name in truth.category_ids.items()}.__getitem__, classes)
+        )
+    xywh = np.fromiter(chain.from_iterable([one.bbox for one in results]), np.float64, 4 * len(results)).reshape(-1, 4)
+    xyxy = corners_from_top_left(xywh) / np.tile(truth.pixel_sizes(), 2).take(photos, axis=0)
+    return Annotations.build(Boxes.of(xyxy, classes, [one.score for one in results]), photos)
 
 
 def _photos_named(written: Sequence[str], truth: Dataset, source: Path) -> Ints:

@@ -33,8 +33,8 @@ class Supply:
     by_class: list[list[Plant]]  # each from small to large
 
     @staticmethod
-    def of(store: PhotoStore) -> "Supply":
-        found = survey(store)
+    def of(store: PhotoStore, *, judge_ground: bool = True) -> "Supply":
+        found = survey(store, judge_ground=judge_ground)
         classes = sorted({plant.class_id for plant in found.plants})
         by_size = sorted(found.plants, key=_side)
         return Supply(store, found, [[plant for plant in by_size if plant.class_id == one] for one in classes])

@@ -55,7 +55,9 @@ class PaperRecipe:
     def scene(self, rng: np.random.Generator, plant: Plant, base: int) -> Scene:
         store = self._store
         frame = store.sizes[base]
-        pixels, base_matrix, base_shift = _moved_base(store.pixels(base), rng)
+        # Gamma is the last step in the paper; applied to each part before zooming, it has fewer pixels to do.
+        gamma = gamma_table(rng.choice(GAMMAS))
+        pixels, base_matrix, base_shift = _moved_base(store.pixels(base), gamma, rng)
         layers = [
             (one, move_plant(one, base_matrix, base_matrix @ _centre(one) + base_shift, frame, with_pixels=False))
             for one in self._plants_of(base)
@@ -64,10 +66,10 @@ class PaperRecipe:
         covered = np.zeros(pixels.shape[:2], np.uint8)
         if pasted:
             covered[pasted.window] = pasted.alpha > 127
-            cv2.copyTo(pasted.pixels, covered[pasted.window], pixels[pasted.window])
+            cv2.copyTo(cv2.LUT(pasted.pixels, gamma), covered[pasted.window], pixels[pasted.window])
         boxes = _visible(layers, covered), _visible([(plant, pasted)], np.zeros_like(covered))
         sources = [store.dataset.photos[index].path for index in (base, plant.photo)]
-        return Scene(cv2.LUT(pixels, gamma_table(rng.choice(GAMMAS)), pixels), Boxes.merge(boxes), sources)
+        return Scene(pixels, Boxes.merge(boxes), sources)
 
     def _moved_object(self, plant: Plant, frame: tuple[int, int], rng: np.random.Generator) -> Moved | None:
         """Turn the plant's photo about its centre. A plant that this takes out of the frame is tried again."""
@@ -84,14 +86,15 @@ def _centre(plant: Plant) -> Floats:
     return np.array(plant.corner) + np.array(size_of(plant.mask)) / 2
 
 
-def _moved_base(image: Image, rng: np.random.Generator) -> tuple[Image, Floats, Floats]:
+def _moved_base(image: Image, gamma: Image, rng: np.random.Generator) -> tuple[Image, Floats, Floats]:
     """Flip, turn and zoom a photo. Return it, and the matrix and shift that its points took."""
     size = np.array(size_of(image))
     kept = np.maximum(1, size / rng.choice(BASE_ZOOMS)).round().astype(int)
     left, top = start = (size - kept) // 2
     # A half turn is both flips, so with it one flip becomes the other.
     signs = np.array(FLIPS[rng.integers(2)]) * (-1 if rng.choice(BASE_ANGLES) else 1)
-    pixels = cv2.resize(cv2.flip(image[top : top + kept[1], left : left + kept[0]], int(signs[0] < 0)), size_of(image))
+    part = cv2.flip(image[top : top + kept[1], left : left + kept[0]], int(signs[0] < 0))
+    pixels = cv2.resize(cv2.LUT(part, gamma, part), size_of(image))
     scale = signs * size / kept
     return pixels, np.diag(scale), size * (signs < 0) - scale * start
 

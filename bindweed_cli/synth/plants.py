@@ -41,13 +41,10 @@ class Survey(NamedTuple):
     fully_labelled: Ints  # the photos with next to no vegetation outside their boxes
 
 
-def survey(store: PhotoStore) -> Survey:
+def survey(store: PhotoStore, *, judge_ground: bool = True) -> Survey:
     def inspect(photo: int) -> tuple[list[Plant], bool]:
         image, labels = store.pixels(photo), store.labels(photo)
-        stray = clear_vegetation(image)
-        for left, top, right, bottom in _pixel_boxes(labels, image):
-            stray[top:bottom, left:right] = 0
-        return cut_plants(image, labels, photo), cv2.countNonZero(stray) <= _MOST_STRAY * stray.size
+        return cut_plants(image, labels, photo), not judge_ground or _is_fully_labelled(image, labels)
 
     plants, flaws, complete, held = [], [], [], 0
     for photo, (found, is_complete) in enumerate(ordered_map(inspect, range(len(store)))):
@@ -58,6 +55,13 @@ def survey(store: PhotoStore) -> Survey:
         if held > _CUT_OUTS_BYTES:  # half as many are variety enough
             plants, held = plants[::2], held // 2
     return Survey(plants, flaws, np.array(complete, np.int64))
+
+
+def _is_fully_labelled(image: Image, labels: Annotations) -> bool:
+    stray = clear_vegetation(image)
+    for left, top, right, bottom in _pixel_boxes(labels, image):
+        stray[top:bottom, left:right] = 0
+    return cv2.countNonZero(stray) <= _MOST_STRAY * stray.size
 
 
 def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
@@ -77,9 +81,9 @@ def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
             mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), "no green plant in the box"
         elif _is_cut_off(mask, boxes[row], image):
             flaw = "cut by the photo's edge"
-        elif not outline and cv2.mean((cover[top:bottom, left:right] > 1).view(np.uint8), mask)[0] > _MOST_SHARED:
-            flaw = "entangled with a neighbour"
-        elif green_around > _MOST_GREEN_AROUND:  # its cut-out would have the box's straight edges
+        elif (
+            not outline and cv2.mean((cover[top:bottom, left:right] > 1).view(np.uint8), mask)[0] > _MOST_SHARED
+        ) or green_around > _MOST_GREEN_AROUND:
             flaw = "entangled with a neighbour"
         width, height = cv2.boundingRect(mask)[2:]
         slack = (right - left - width + bottom - top - height) / 4

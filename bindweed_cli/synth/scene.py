@@ -9,7 +9,8 @@ import numpy as np
 
 from bindweed_cli.boxes import Boxes, Floats, area
 from bindweed_cli.detect.fitting import PADDING_GREY
-from bindweed_cli.images import Image, Size, resize, size_of
+from bindweed_cli.images import Image, resize, size_of
+from bindweed_cli.photo_files import Size
 from bindweed_cli.synth.masks import Mask
 from bindweed_cli.synth.plants import Plant
 

@@ -50,7 +50,7 @@ def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
 
 def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[Job]:
     """Return a job per image, in the order of their base photos, so that each is decoded once."""
-    supply, rng = Supply.of(store), np.random.default_rng(seed)
+    supply, rng = Supply.of(store, judge_ground=recipe == "field"), np.random.default_rng(seed)
     plants, flaws, complete = supply.survey
     reasons = "; ".join(f"{count:,} {flaw}" for flaw, count in Counter(flaws).most_common())
     if not plants:

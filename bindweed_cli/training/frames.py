@@ -8,7 +8,8 @@ import numpy as np
 from bindweed_cli.boxes import Boxes
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import Image, Size, size_of
+from bindweed_cli.images import Image, size_of
+from bindweed_cli.photo_files import Size
 from bindweed_cli.synth.scene import Scene, view
 
 _STEPS_PER_SIZE = 10

@@ -16,10 +16,10 @@ from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.images import Size
 from bindweed_cli.models import locate_model
 from bindweed_cli.names import are_numbered, numbered
 from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record, stamp_cfg
 from bindweed_cli.synth.field import FieldRecipe, Supply
 from bindweed_cli.training.classic_recipe import PAPER_STEPS, ClassicRecipe

@@ -10,8 +10,8 @@ from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.images import Size
 from bindweed_cli.models import DEFAULT_MODEL, is_onnx, locate_model
+from bindweed_cli.photo_files import Size
 
 IMAGENET = "imagenet"
 DEFAULT_STARTS = {"swift": DEFAULT_MODEL, "resnet18": IMAGENET}

@@ -94,7 +94,8 @@ def test_an_export_carries_its_record_and_equals_its_cfg(exported, bindweed):
     image = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
     assert load("a.onnx").record == load("a.cfg").record
     assert load("a.onnx").names == ("béet", "weed")
-    assert len(expected := load("a.cfg")(image))
+    expected = load("a.cfg")(image)
+    assert len(expected)
     assert_same_rows(table(load("a.onnx")(image)), table(expected), 1e-6)
     assert bindweed.json("info", "a.onnx") == bindweed.json("info", "a.cfg")
     bindweed("export", "a.cfg", "-o", "b.onnx", "--size", "160x128")
