@@ -29,13 +29,13 @@ lint: .venv/all
 	$(BIN)/mypy
 
 # Drawn scenes with another seed than the examples' are one of the sets that lend plants and soil.
-MIX = "$(DATA)/beet" --init none --size 512 --resume \
+MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume \
 	--borrow "$(DATA)/sesame" --borrow "$(DATA)/sesame" --borrow "$(DATA)/soy" --borrow "$(DATA)/sudars" --borrow runs/drawn \
 	--class-map crop=weed,soy_plant=weed,caruru_weed=weed,grassy_weed=weed
 
 weights: .venv/all
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 60 --seed 1
-	$(BIN)/bindweed train $(MIX) --arch swift --steps 14000 --out runs/beet
+	$(BIN)/bindweed train $(MIX) --arch swift --steps 10000 --out runs/beet
 	$(BIN)/bindweed train $(MIX) --arch proposed --steps 3000 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
 	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
@@ -57,7 +57,7 @@ reproduce: .venv/all
 	touch $@
 
 .venv/all: .venv/core
-	$(BIN)/pip install --quiet --editable '.[train,test]'
+	$(BIN)/pip install --quiet --editable '.[train,geo,cluster,test]'
 	touch $@
 
 # Peers never share an environment with bindweed: ultralytics is AGPL, and OpenCV 4 would replace 5.

@@ -4,20 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["BindweedError", "Boxes", "Detector", "Scores", "load", "read_photo", "score"]
+DEFAULT_MODEL = "beet"
+__all__ = [
+    "BindweedError",
+    "Boom",
+    "Boxes",
+    "Detector",
+    "Scores",
+    "Sprayer",
+    "TiledDetector",
+    "load",
+    "read_photo",
+    "score",
+]
 
 if TYPE_CHECKING:
     from bindweed_cli.boxes import Boxes
     from bindweed_cli.detect.detector import Detector, load
+    from bindweed_cli.detect.tiles import TiledDetector
     from bindweed_cli.errors import BindweedError
     from bindweed_cli.images import read_photo
     from bindweed_cli.scoring.scores import Scores, score
+    from bindweed_cli.video.spraying import Boom, Sprayer
 else:
     _HOMES = {
         "BindweedError": "errors",
         "Boxes": "boxes",
         "Detector": "detect.detector",
         "Scores": "scoring.scores",
+        "Boom": "video.spraying",
+        "Sprayer": "video.spraying",
+        "TiledDetector": "detect.tiles",
         "load": "detect.detector",
         "read_photo": "images",
         "score": "scoring.scores",

@@ -6,7 +6,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.boxes import Boxes, Ints
 from bindweed_cli.images import Image, encode_jpeg, resize, size_of
 from bindweed_cli.names import Names
 from bindweed_cli.photo_files import ANNOTATED
@@ -31,14 +31,14 @@ def colour_of(class_id: int) -> tuple[int, int, int]:
     return _COLOURS[class_id % len(_COLOURS)]
 
 
-def annotate(image: Image, boxes: Boxes, names: Names, *, scores: bool = True) -> Image:
-    """Return a copy with the boxes, and a legend that counts them by class."""
+def annotate(image: Image, boxes: Boxes, names: Names, *, scores: bool = True, legend: Ints | None = None) -> Image:
+    """Return a copy with the boxes, and a legend of counts by class: their own, unless others are given."""
     picture = image.copy()
     width, height = size_of(picture)
     unit = max(1.0, max(width, height) / 640)
     corners = boxes.pixels(width, height).clip(0, [width - 1, height - 1] * 2).round().astype(np.int32)
-    present, counts = np.unique(boxes.classes, return_counts=True)
-    for class_id in present:
+    counts: Ints = np.bincount(boxes.classes)
+    for class_id in np.flatnonzero(counts).tolist():
         outlines = corners[boxes.classes == class_id][:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
         cv2.polylines(picture, list(outlines), True, colour_of(class_id), round(1.6 * unit))
     if scores:
@@ -48,9 +48,9 @@ def annotate(image: Image, boxes: Boxes, names: Names, *, scores: bool = True) -
             if tag.shape[1] > 1.5 * (right - left):  # a long tag would hide a small plant's neighbours
                 tag = _tag(f"{boxes.scores[row]:.2f}", boxes.classes[row], unit)
             _stamp(picture, tag, left, top - len(tag))
-    left = 0
-    for class_id, count in zip(present, counts, strict=True):
-        tag = _tag(f"{names[class_id]}: {count}", class_id, unit)
+    left, counts = 0, counts if legend is None else legend
+    for class_id in np.flatnonzero(counts).tolist():
+        tag = _tag(f"{names[class_id]}: {counts[class_id]}", class_id, unit)
         if left + tag.shape[1] <= width:
             _stamp(picture, tag, left, height)
         left += tag.shape[1]

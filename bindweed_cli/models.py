@@ -10,8 +10,6 @@ from bindweed_cli.files import StrPath
 from bindweed_cli.names import Names, numbered, read_names
 from bindweed_cli.record import Record
 
-DEFAULT_MODEL = "beet"
-
 
 @dataclass(frozen=True)
 class DarknetModel:

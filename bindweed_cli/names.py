@@ -50,3 +50,9 @@ def names_in(folder: Path) -> Names | None:
     if len(found) > 1:
         raise BindweedError(f"{some_of(list(map(str, files)))} name different classes. Choose one with --names.")
     return found.pop() if found else None
+
+
+def class_numbers(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    if absent := [name for name in wanted if name not in names]:
+        raise BindweedError(f"There is no class {some_of(absent)}. The classes are {some_of(names, 8)}.")
+    return [names.index(name) for name in wanted]

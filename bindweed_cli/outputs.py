@@ -1,15 +1,16 @@
 """The guard against overwriting: a command replaces only what it wrote itself."""
 
 import os
+import tempfile
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath, write_whole
 
-LEDGER = ".bindweed-output"
 _LEDGER_HEADER = b"bindweed output 1\n"
 
 
@@ -27,17 +28,17 @@ def replace_own(path: StrPath, data: bytes, signature: bytes) -> None:
 
 
 class OutputFolder:
-    """A folder of results, with a ledger of checksums that tells them from the user's files.
+    """A folder of one command's results, with a ledger of checksums that tells them from other files.
 
     A result that the user has edited no longer matches the ledger, so it is safe too.
     `settings` describes what the results depend on, for runs that carry on from an earlier one.
     """
 
-    def __init__(self, path: StrPath, settings: str = "") -> None:
+    def __init__(self, path: StrPath, command: str, settings: str = "") -> None:
         self.path = Path(path)
         if self.path.exists() and not self.path.is_dir():
             raise BindweedError(f"{path} is a file, but a folder is needed for the results.")
-        self._ledger = self.path / LEDGER
+        self._ledger = self.path / f".bindweed-{command}"
         self._lock = threading.Lock()
         self._settings = b"%08x" % zlib.crc32(os.fsencode(settings))
         # Each line is the checksums of the settings and of the file, then the file's name.
@@ -56,7 +57,7 @@ class OutputFolder:
 
     def _written_with(self, name: str) -> bytes | None:
         path = os.path.join(self.path, name)
-        return self._earlier.get(_entry(name, Path(path).read_bytes())) if os.path.isfile(path) else None
+        return self._earlier.get(_entry(name, _file_checksum(path))) if os.path.isfile(path) else None
 
     def claim(self, names: Iterable[str]) -> None:
         """Fail, before anything is written, if one of the user's files is in the way."""
@@ -80,17 +81,41 @@ class OutputFolder:
 
     def write(self, name: str, data: bytes | str) -> None:
         content = data.encode() if isinstance(data, str) else data
-        # The entry goes first: after a kill, every file that exists is in the ledger.
-        if self._earlier.get(entry := _entry(name, content)) != self._settings:
+        self._enter(_entry(name, zlib.crc32(content)))
+        write_whole(self.path / name, content)
+
+    @contextmanager
+    def drafts(self) -> Iterator[Path]:
+        """Give a folder to libraries that write their own files. What it holds at the end becomes results."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".bindweed-", dir=self.path) as folder:
+            yield Path(folder)
+            files = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*") if path.is_file()}
+            self.claim(files)
+            for name, path in files.items():
+                self._enter(_entry(name, _file_checksum(path)))
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(self.path / name)
+
+    def _enter(self, entry: bytes) -> None:
+        """Record a file before it appears: after a kill, every file that exists is in the ledger."""
+        if self._earlier.get(entry) != self._settings:
             with self._lock:
                 self.path.mkdir(parents=True, exist_ok=True)
                 with self._ledger.open("ab") as ledger:
                     ledger.write((b"" if ledger.tell() else _LEDGER_HEADER) + self._settings + b" " + entry + b"\n")
-        write_whole(self.path / name, content)
 
 
-def _entry(name: str, content: bytes) -> bytes:
-    return b"%08x %s" % (zlib.crc32(content), os.fsencode(name.replace(os.sep, "/")))
+def _file_checksum(path: StrPath) -> int:
+    checksum = 0
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _entry(name: str, checksum: int) -> bytes:
+    return b"%08x %s" % (checksum, os.fsencode(name.replace(os.sep, "/")))
 
 
 def _in_the_way(path: StrPath) -> BindweedError:

@@ -50,12 +50,14 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def in_streams(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+def in_streams(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Generator[Result, None, None]:
     """Do each photo's whole job on one core, so that its reading and writing overlap with the others' work."""
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        yield from ordered_map(work, items)
+        yield from ordered_map(work, items, workers)
     finally:
         cv2.setNumThreads(threads)
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
+from bindweed_cli import Boxes, read_photo
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+from bindweed_cli.record import stamp_cfg
 
 ROOT = Path(__file__).parent.parent
 TINY_NETS = (
@@ -91,3 +93,26 @@ def assert_same_rows(found, expected, tolerance, threshold=None):
         unmatched = rows[nearest > tolerance]
         assert not len(unmatched) or (threshold and (unmatched[:, 1] < threshold + tolerance).all()), unmatched
     assert threshold or len(found) == len(expected)
+
+
+def blob_model(path="blobs.cfg", mm_per_pixel=None):
+    """Write a model with exact answers: a 16 px weed at each 8 px cell that is mostly pure green."""
+    cfg = "[net]\nwidth=256\nheight=256\nchannels=3\nletter_box=1\n[conv]\nfilters=7\nsize=8\nstride=8\nactivation=linear\n"
+    cfg += "[yolo]\nclasses=2\nanchors=16,16\n"
+    kernel = np.zeros((7, 3, 8, 8), np.float32)
+    kernel[4] = np.array([-1, 1, -1])[:, None, None] * 40 / 64
+    bias = np.array([0, 0, 0, 0, -24, -9, 9], np.float32)
+    write(Path(path).with_suffix(".weights"), Weights({0: ConvolutionWeights(bias, None, kernel)}).to_bytes())
+    write(Path(path).with_suffix(".names"), "beet\nweed\n")
+    return write(path, stamp_cfg(cfg, 0.5, mm_per_pixel))
+
+
+def mosaic_of(dataset, rows, columns):
+    """Lay a set's 512 px photos side by side, and return the picture with its labels."""
+    # Shuffled, since beet's photos are pairs of halves, whose labels count a plant on the cut twice.
+    order = np.random.default_rng(0).permutation(rows * columns)
+    photos = [read_photo(dataset.photos[index].path) for index in order]
+    labels = dataset.labels[dataset.labels.photos < len(photos)]
+    places = np.column_stack(np.divmod(np.argsort(order)[labels.photos], columns)[::-1] * 2)
+    image = np.vstack([np.hstack(photos[row * columns : (row + 1) * columns]) for row in range(rows)])
+    return image, Boxes.of((labels.xyxy + places) / (columns, rows, columns, rows), labels.classes)

@@ -7,12 +7,14 @@ from typing import TypeVar
 
 import click
 
+from bindweed_cli.pages import cell_text
+
 Item = TypeVar("Item")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """Print aligned columns: the first few to the left, and the numbers after them to the right."""
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    cells = [list(header), *([cell_text(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (
@@ -20,10 +22,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_co
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         click.echo("  ".join(padded).rstrip())
-
-
-def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def print_json(document: object) -> None:

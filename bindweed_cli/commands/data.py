@@ -138,7 +138,7 @@ def convert(datasets: tuple[Path, ...], form: str, out: Path, reader: Reader, as
     Example:
       bindweed data convert annotations.json --to darknet --out darknet_set
     """
-    folder = OutputFolder(out)
+    folder = OutputFolder(out, "data")
     if len(datasets) > 1:
         splits = {WHOLE: reader.load(datasets)}
     else:
@@ -177,7 +177,7 @@ def split_(
     """
     if valid + test >= 1:
         raise click.UsageError("--valid and --test leave nothing for training.")
-    folder = OutputFolder(out)
+    folder = OutputFolder(out, "data")
     shares = {name: share for name, share in (("train", 1 - valid - test), ("valid", valid), ("test", test)) if share}
     _write(split(reader.load(datasets).with_pixels(), shares, seed), form, folder, as_json)
 

@@ -1,103 +1,171 @@
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 import numpy as np
 
+from bindweed_cli.boxes import Boxes, Ints
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell, with_progress
 from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.results import Result, ResultWriter
+from bindweed_cli.detect.results import PhotoWork, write_results
 from bindweed_cli.detect.session import Device
-from bindweed_cli.detect.sources import list_photos
-from bindweed_cli.errors import plural
-from bindweed_cli.models import DEFAULT_MODEL
+from bindweed_cli.detect.sources import list_sources
+from bindweed_cli.detect.tiles import TiledDetector
+from bindweed_cli.errors import BindweedError, notes, plural
 from bindweed_cli.names import Names
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.parallel import threads_for
+from bindweed_cli.photo_files import Size
+from bindweed_cli.video.frames import Video, is_camera, is_video
+from bindweed_cli.video.recording import record
+
+_MOST_REDUCTION = 4
 
 
 @click.command("detect")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
-@click.option("--model", default=DEFAULT_MODEL, help="An .onnx file, a Darknet .cfg, or a bundled model's name.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@options.model
 @options.weights
 @options.model_names
-@click.option("--thresh", type=options.FRACTION, help="Keep scores above this.  [default: the model's own, else 0.25]")
+@options.thresh
 @click.option("--out", type=options.PATH, default="predictions", metavar="DIR")
-@click.option("--no-images", is_flag=True, help="Write label files only.")
+@click.option("--no-images", is_flag=True, help="Write no annotated pictures or video.")
+@options.tile
 @click.option("--resume", is_flag=True, help="Keep the results that an interrupted run with these settings wrote.")
+@options.cluster
 @options.device
 @options.as_json
 def command(
-    sources: tuple[Path, ...],
+    sources: tuple[str, ...],
     model: str,
     weights: Path | None,
     names: Path | None,
     thresh: float | None,
     out: Path,
     no_images: bool,
+    tile: int | None,
     resume: bool,
+    cluster: str | None,
     device: Device,
     as_json: bool,
 ) -> None:
-    """Find the plants in photos and folders.
+    """Find the plants in photos, folders, videos and cameras (0 is the first).
 
     Prints them, and writes a label file (class cx cy w h score) and an annotated picture per photo.
+    A video gets a JSON line per frame and an annotated copy, and each plant is counted once.
 
     \b
     Example:
       bindweed detect img.jpg
     """
-    photos = list_photos(sources, out)
-    detector = load(model, weights, names=names, device=device, threads=threads_for(len(photos)))
+    named = list_sources(sources, out)
+    videos = {source: named.pop(source) for source in sources if source in named and is_video(source)}
+    threads = None if any(map(is_camera, videos)) else threads_for(len(named) + 1000 * len(videos))
+    detector = load(model, weights, names=names, device=device, threads=threads)
     threshold = detector.record.threshold if thresh is None else thresh
-    folder = OutputFolder(out, f"{detector.checksum} {threshold} {[source.resolve() for source in sources]}")
-    results = ResultWriter(detector, folder, threshold, not no_images, resume).run(photos)
-    if not sys.stdout.isatty():  # on a terminal, the table itself shows the progress
-        results = with_progress(results, len(photos), "Detecting")
-    table = _Table(max(map(len, photos)), detector.names)
-    counts, done = np.zeros(len(detector.names), np.int64), 0
-    for number, result in enumerate(results, 1):
-        if result.error:
-            tell(f"Error: {result.error}")
-            continue
-        if as_json:
-            frame = reports.json_frame(number, result.path, result.boxes, detector.names)
-            sys.stdout.write((reports.JSON_BETWEEN if done else reports.JSON_START) + frame)
-        else:
-            sys.stdout.write(("" if done else table.header) + table.rows(result))
-        counts += np.bincount(result.boxes.classes, minlength=len(counts))
-        done += 1
-    if as_json:
-        click.echo(reports.JSON_END if done else "[]")
-    sys.stdout.flush()
-    if done:
-        found = ", ".join(f"{count:,} {name}" for name, count in zip(detector.names, counts, strict=True) if count)
-        failed = f"; {len(photos) - done:,} failed" if done < len(photos) else ""
-        tell(
-            f"Found {found or 'nothing'} above {threshold:g} in {plural(done, 'photo')}{failed}. Results are in {out}."
-        )
-    if done < len(photos):
+    work = PhotoWork(TiledDetector(detector, tile) if tile else detector, threshold, not no_images)
+    folder = OutputFolder(
+        out, "detect", f"{detector.checksum} {threshold} {tile} {[Path(one).resolve() for one in sources]}"
+    )
+    printer = _Printer(detector.names, max(map(len, named), default=0), as_json)
+    try:
+        failed = _photos(work, named, folder, printer, resume, cluster) if named else 0
+        for source, name in videos.items():
+            failed += _video(work, source, name, folder, printer)
+    finally:
+        printer.close()
+    if failed:
         sys.exit(1)
 
 
-class _Table:
-    """Rows of fixed width, so that they can be printed as they come. Boxes are in pixels."""
+class _Printer:
+    """Prints results as they come: Darknet's JSON, or rows of fixed width with boxes in pixels."""
 
-    def __init__(self, path_width: int, names: Names) -> None:
-        self._names = np.array(names, object)
+    def __init__(self, names: Names, path_width: int, as_json: bool) -> None:
+        self.as_json, self._names, self._printed = as_json, names, 0
         self._start = f"%-{max(5, path_width)}s  %-{max(5, *map(len, names))}s"
-        self.header = self._start % ("photo", "class") + "  score    left     top   right  bottom\n"
 
-    def rows(self, result: Result) -> str:
-        boxes = result.boxes
+    def add(self, number: int, path: str, boxes: Boxes, size: Size) -> None:
+        if self.as_json:
+            text = (reports.JSON_BETWEEN if self._printed else reports.JSON_START) + reports.json_frame(
+                number, path, boxes, self._names
+            )
+        else:
+            header = self._start % ("photo", "class") + "  score    left     top   right  bottom\n"
+            text = header * (not self._printed) + self._rows(path, boxes, size)
+        sys.stdout.write(text)
+        self._printed += 1
+
+    def _rows(self, path: str, boxes: Boxes, size: Size) -> str:
         if not len(boxes):
-            return (self._start % (result.path, "-")).rstrip() + "\n"
+            return (self._start % (path, "-")).rstrip() + "\n"
         columns = [
-            np.full(len(boxes), result.path, object),
-            self._names[boxes.classes],
+            np.full(len(boxes), path, object),
+            np.array(self._names, object)[boxes.classes],
             boxes.scores,
-            boxes.pixels(*result.size),
+            boxes.pixels(*size),
         ]
         return (self._start + "  %5.2f" + "  %6.0f" * 4 + "\n") * len(boxes) % tuple(np.column_stack(columns).ravel())
+
+    def close(self) -> None:
+        if self.as_json:
+            click.echo(reports.JSON_END if self._printed else "[]")
+
+    def counted(self, counts: Ints) -> str:
+        return (
+            ", ".join(f"{count:,} {name}" for name, count in zip(self._names, counts, strict=True) if count)
+            or "nothing"
+        )
+
+
+def _photos(
+    work: PhotoWork, photos: Mapping[str, str], out: OutputFolder, printer: _Printer, resume: bool, cluster: str | None
+) -> int:
+    """Do the photos, and return how many failed."""
+    results = write_results(work, photos, out, resume=resume, cluster=cluster)
+    if not sys.stdout.isatty():  # on a terminal, the table itself shows the progress
+        results = with_progress(results, len(photos), "Detecting")
+    counts, failed, longest = np.zeros(len(work.detector.names), np.int64), 0, 0
+    for number, (result, path) in enumerate(zip(results, photos, strict=True), 1):
+        if result.error:
+            tell(f"Error: {result.error}")
+            failed += 1
+        else:
+            printer.add(number, path, result.boxes, result.size)
+            counts += np.bincount(result.boxes.classes, minlength=len(counts))
+            longest = max(longest, *result.size)
+    sys.stdout.flush()
+    if (reduction := longest / (side := max(work.detector.record.size))) > _MOST_REDUCTION and not isinstance(
+        work.detector, TiledDetector
+    ):
+        notes.info(
+            f"The model saw a photo {reduction:.0f} times smaller, which hides small plants. Try --tile {side} or --tile {2 * side}."
+        )
+    if failed < len(photos):
+        done = plural(len(photos) - failed, "photo") + f"; {failed:,} failed" * bool(failed)
+        tell(f"Found {printer.counted(counts)} above {work.threshold:g} in {done}. Results are in {out.path}.")
+    return failed
+
+
+def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: _Printer) -> int:
+    """Do a video, and return 1 if it failed."""
+    frames, failed = 0, 0
+    try:
+        video = Video(source)
+        for frame, tracks, tracker in record(video, work, out, name):
+            frames, counts = frames + 1, tracker.counts
+            if printer.as_json:
+                printer.add(frame.number + 1, video.name, tracks, (0, 0))
+    except BindweedError as error:
+        tell(f"Error: {error}")
+        failed = 1
+    if frames:
+        click.echo(
+            f"{video.name}: {printer.counted(counts)} in {plural(frames, 'frame')}, each plant counted once.",
+            err=printer.as_json,
+        )
+        tell(f"Results are in {out.path}.")
+    return failed

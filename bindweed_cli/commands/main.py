@@ -14,7 +14,7 @@ from bindweed_cli import __version__
 from bindweed_cli.errors import BindweedError, notes
 
 COMMANDS = {
-    "detect": "Find the plants in photos.",
+    "detect": "Find the plants in photos and videos.",
     "map": "Score detections against labels.",
     "synth": "Make synthetic training images.",
     "anchors": "Fit anchors to a set's boxes.",
@@ -22,12 +22,19 @@ COMMANDS = {
     "train": "Train a detector.",
     "export": "Write a model as one ONNX file.",
     "info": "Print a model's layers.",
+    "survey": "Map the plants of a mosaic or of drone photos.",
+    "prescribe": "Turn a survey into a spray map.",
+    "spray": "Time a sprayer's valves from a camera.",
     "data": "Check, convert or split a labelled set.",
     "detector": "Darknet's test, map, calc_anchors and train.",
     "partial": "Darknet's partial: cut a backbone from weights.",
     "doctor": "Show versions, working devices and conflicts.",
 }
-_EXTRAS = {"torch": "train", "huggingface_hub": "train", "safetensors": "train"}
+_EXTRAS = {
+    **dict.fromkeys(("torch", "huggingface_hub", "safetensors"), "train"),
+    **dict.fromkeys(("affine", "pyogrio", "pyproj", "rasterio", "shapely"), "geo"),
+    "ray": "cluster",
+}
 
 
 class _Notes(logging.Handler):

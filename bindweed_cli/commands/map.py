@@ -11,7 +11,10 @@ from bindweed_cli.datasets.classes import renamed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.errors import notes, plural
+from bindweed_cli.names import class_numbers
 from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.pages import REPORT
+from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage, spray_coverage
 from bindweed_cli.scoring.matching import overlapping_pairs
 from bindweed_cli.scoring.predictions import in_common_classes, read_predictions
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
@@ -38,6 +41,14 @@ if TYPE_CHECKING:
     "--pred-format", type=click.Choice(list(FORMS)), help="The columns of text predictions, if they are unclear."
 )
 @click.option("--report", type=options.PATH, metavar="DIR", help="Write an HTML report and the PR curves here.")
+@click.option(
+    "--spray",
+    is_flag=False,
+    flag_value="weed",
+    metavar="[CLASS]",
+    help="Add what spraying this class (weed) would achieve.",
+)
+@options.tile
 @options.reader
 @options.device
 @options.seed
@@ -53,6 +64,8 @@ def command(
     thresh: float | None,
     pred_format: str | None,
     report: Path | None,
+    spray: str | None,
+    tile: int | None,
     reader: Reader,
     device: "Device",
     seed: int,
@@ -77,7 +90,7 @@ def command(
     else:
         as_written = as_written.with_pixels()
         detections, names = in_common_classes(
-            _detected(as_written, str(model), weights, device, reader), as_written, reader.class_map
+            _detected(as_written, str(model), weights, tile, device, reader), as_written, reader.class_map
         )
     truth = renamed(as_written, reader.class_map)
     areas = (
@@ -92,24 +105,32 @@ def command(
     best = scores.overall.best_threshold()
     threshold = best if thresh is None else thresh
     if report:
-        from bindweed_cli.scoring.report import CHART, PAGE, write_report
+        from bindweed_cli.scoring.report import CHART, write_report
 
-        (folder := OutputFolder(report)).claim([CHART, PAGE])
+        (folder := OutputFolder(report, "map")).claim([CHART, REPORT])
         write_report(scores, truth, threshold, folder, seed)
-        tell(f"Wrote {report / PAGE}.")
-    (_print_document if as_json else _print_tables)(scores, len(truth.photos), threshold, best)
+        tell(f"Wrote {report / REPORT}.")
+    coverage = (
+        spray_coverage(truth.labels, detections, len(truth.photos), class_numbers([spray], names)) if spray else []
+    )
+    (_print_document if as_json else _print_tables)(scores, len(truth.photos), threshold, best, coverage)
 
 
-def _detected(truth: Dataset, model: str, weights: Path | None, device: "Device", reader: Reader) -> Dataset:
+def _detected(
+    truth: Dataset, model: str, weights: Path | None, tile: int | None, device: "Device", reader: Reader
+) -> Dataset:
     # Scoring saved predictions does not wait for ONNX Runtime to load.
     from bindweed_cli.detect.detector import load
     from bindweed_cli.detect.pipeline import detect_dataset
+    from bindweed_cli.detect.tiles import TiledDetector
     from bindweed_cli.parallel import threads_for
 
     detector = load(model, weights, device=device, threads=threads_for(len(truth.photos)))
     found = Dataset(f"the model {model}", detector.names, truth.photos, truth.labels[:0])
     in_common_classes(found, truth, reader.class_map)  # a mismatch fails now, not after the last photo
-    return replace(found, labels=detect_dataset(detector, truth, SCORE_FLOOR))
+    return replace(
+        found, labels=detect_dataset(TiledDetector(detector, tile) if tile else detector, truth, SCORE_FLOOR)
+    )
 
 
 def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
@@ -128,7 +149,7 @@ def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
             )
 
 
-def _print_document(scores: Scores, photos: int, threshold: float, best: float) -> None:
+def _print_document(scores: Scores, photos: int, threshold: float, best: float, coverage: list[Coverage]) -> None:
     tally = scores.overall.at(threshold)
     classes = [
         {
@@ -154,10 +175,16 @@ def _print_document(scores: Scores, photos: int, threshold: float, best: float) 
         "f1": tally.f1,
         "best_threshold": best,
     }
-    print_json(summary | scores.coco | rates | {"classes": classes})
+    print_json(
+        summary
+        | scores.coco
+        | rates
+        | {"classes": classes}
+        | ({"spray": [one._asdict() for one in coverage]} if coverage else {})
+    )
 
 
-def _print_tables(scores: Scores, photos: int, threshold: float, best: float) -> None:
+def _print_tables(scores: Scores, photos: int, threshold: float, best: float, coverage: list[Coverage]) -> None:
     rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
     table = [
         (name, curve.labels, ap, (tally := curve.at(threshold)).precision, tally.recall, tally.f1)
@@ -174,3 +201,13 @@ def _print_tables(scores: Scores, photos: int, threshold: float, best: float) ->
         f"Precision and recall are above score {threshold:.3f}"
         + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
     )
+    if coverage:
+        click.echo("\nWeeds covered / ground sprayed:")
+        cells = [
+            [f"{one.weeds_covered:.0%} / {one.ground_sprayed:4.0%}" for one in coverage if one.threshold == at]
+            for at in THRESHOLDS
+        ]
+        print_table(
+            ["threshold", *(plural(count, "nozzle") for count in NOZZLES)],
+            [(f"{at:g}", *row) for at, row in zip(THRESHOLDS, cells, strict=True)],
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bindweed_cli import limits
+from bindweed_cli import DEFAULT_MODEL, limits
 
 # Click does not check these paths: a missing file is bad input (exit 1), not a wrong call (exit 2).
 PATH = click.Path(path_type=Path, readable=False)
@@ -23,6 +23,7 @@ class Number(click.FloatRange):
 
 
 FRACTION = Number(0, 1)
+ABOVE_ZERO = Number(0, min_open=True)
 
 
 def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -55,6 +56,14 @@ device = click.option(
     default="auto",
     help="auto takes CUDA if it works.",
 )
+model = click.option(
+    "--model", default=DEFAULT_MODEL, help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model."
+)
+thresh = click.option("--thresh", type=FRACTION, help="Keep scores above this.  [default: the model's own, else 0.25]")
+tile = click.option(
+    "--tile", type=click.IntRange(32), metavar="N", help="Show the model N of the photo's pixels at its input's size."
+)
+cluster = click.option("--cluster", metavar="ADDRESS", help="Work on this running Ray cluster.")
 weights = click.option("--weights", type=PATH, help="A cfg's weights, if they do not have its stem.")
 model_names = click.option("--names", type=PATH, help="The model's class names, one a line.")
 datasets = click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PATH)

@@ -49,7 +49,7 @@ def command(
     Example:
       bindweed synth photos/ --out synthetic --count 500
     """
-    folder = OutputFolder(out)
+    folder = OutputFolder(out, "synth")
     dataset = load_sources(datasets, reader)
     jobs = plan(PhotoStore(dataset, lambda photo: shrunk(photo, max(size))), recipe, count, seed)
     classes = np.concatenate(list(with_progress(write_set(jobs, dataset, folder, seed), len(jobs), "Synthesising")))

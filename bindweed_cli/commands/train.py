@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @click.option(
     "--steps", type=options.POSITIVE, help="Train for this many steps, which is repeatable.  [default: 4,000]"
 )
+@click.option("--mm-per-pixel", type=options.ABOVE_ZERO, help="The photos' ground scale, which lets `survey` match it.")
 @click.option("--resume", is_flag=True, help="Carry on from the checkpoint in --out.")
 @click.option("--synth/--no-synth", default=True, help="Paste cut-out plants into the training crops.")
 @click.option(
@@ -69,6 +70,8 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
     request = Request(**given)
     progress, reports = start(request, reader, started)
     _follow(reports)
+    if not progress.log:  # one of torchrun's other processes
+        return
     model = request.out / "best.onnx"
     if as_json:
         print_json(

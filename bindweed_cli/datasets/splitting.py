@@ -10,6 +10,7 @@ from bindweed_cli.boxes import Ints
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.errors import BindweedError, plural
+from bindweed_cli.groups import Groups
 
 _TRIES = 300
 _RUNS_PER_SPLIT = 4  # at least, so that even the smallest split has variety
@@ -47,27 +48,13 @@ def photo_groups(paths: Sequence[str], least_share: float) -> Ints:
     """Number the photos that must stay together: those that overlap, and short runs of frames."""
     order = sorted(range(len(paths)), key=lambda index: _frame_key(paths[index]))
     keys = [_frame_key(paths[index]) for index in order]
-    leaders, sizes = list(range(len(paths))), [1] * len(paths)
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
-    def join(first: int, second: int, most: float) -> None:
-        first, second = leader(first), leader(second)
-        if first != second and sizes[first] + sizes[second] <= most:
-            leaders[second], sizes[first] = first, sizes[first] + sizes[second]
-
+    groups = Groups(len(paths))
     for first, second in overlapping_photos([paths[index] for index in order]):
-        join(first, second, math.inf)
+        groups.join(first, second)
     # Overlap can go unseen, so runs are cut only at their widest gaps in frame number.
     for index in sorted(range(1, len(paths)), key=lambda index: _gap(keys[index - 1], keys[index])):
-        join(index - 1, index, len(paths) * least_share / _RUNS_PER_SPLIT)
-    groups = np.empty(len(paths), np.int64)
-    groups[order] = np.unique([leader(index) for index in range(len(paths))], return_inverse=True)[1]
-    return groups
+        groups.join(index - 1, index, len(paths) * least_share / _RUNS_PER_SPLIT)
+    return groups.numbers()[np.argsort(order)]
 
 
 FrameKey = tuple[str, list[int]]

@@ -1,13 +1,16 @@
 """A model that turns arrays into boxes."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.boxes import Boxes, Floats
 from bindweed_cli.detect.decoding import decode
 from bindweed_cli.detect.fitting import Fitted, fit
@@ -16,7 +19,7 @@ from bindweed_cli.detect.suppression import suppress
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath
 from bindweed_cli.images import Image, size_of
-from bindweed_cli.models import DEFAULT_MODEL, fitting_names, is_onnx, locate_model, read_darknet_model
+from bindweed_cli.models import fitting_names, is_onnx, locate_model, read_darknet_model
 from bindweed_cli.names import Names
 from bindweed_cli.parallel import cores
 from bindweed_cli.photo_files import Size
@@ -29,6 +32,7 @@ class Detector:
     """A loaded model. Call it on a photo's pixels; several threads may do so at once."""
 
     def __init__(self, onnx: bytes, source: str, device: Device = "auto", threads: int | None = None) -> None:
+        self._opened_from = onnx, source, device
         self._session = open_session(onnx, source, device, threads or cores())
         self.checksum = zlib.crc32(onnx)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -62,6 +66,16 @@ class Detector:
                 found += [self._boxes(heads, one, threshold) for one, *heads in zip(group, *outputs, strict=True)]
         return found
 
+    def at_size(self, size: ArrayLike) -> "Detector":
+        """Return this detector with photos stretched to another (width, height)."""
+        unit = self.record.stride if self.record.as_darknet else 1  # the fast path pads to the stride itself
+        width, height = (max(1, round(side / unit)) * unit for side in np.asarray(size).tolist())
+        return _with_record(self, replace(self.record, size=(width, height), letterbox=False))
+
+    def __reduce__(self) -> tuple[Callable[..., "Detector"], tuple[object, ...]]:
+        """Travel to a cluster's worker as the model itself, which is opened there once."""
+        return _on_worker, (*self._opened_from, self.record)
+
     def needed_size(self, photo: Size) -> Size:
         """Return the least size at which a photo must be decoded."""
         return photo if self.record.as_darknet else self.record.working_size(photo)
@@ -89,6 +103,17 @@ class Detector:
         return boxes if self.record.as_darknet else boxes.clipped()
 
 
+def _with_record(detector: Detector, record: Record) -> Detector:
+    other = object.__new__(Detector)
+    vars(other).update(vars(detector), record=record)
+    return other
+
+
+def _on_worker(onnx: bytes, source: str, device: Device, record: Record) -> Detector:
+    return _with_record(_opened_once(onnx, source, device, 1), record)
+
+
+_opened_once = lru_cache(1)(Detector)
 _DEPTHS = {(): cv2.COLOR_GRAY2BGR, (1,): cv2.COLOR_GRAY2BGR, (3,): None, (4,): cv2.COLOR_BGRA2BGR}
 
 

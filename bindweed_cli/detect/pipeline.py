@@ -4,13 +4,14 @@ from bindweed_cli.boxes import Boxes
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.session import Device
+from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.images import read_reduced
 from bindweed_cli.models import DarknetModel
 from bindweed_cli.parallel import in_streams, threads_for
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
 
 
-def detect_dataset(detector: Detector, dataset: Dataset, threshold: float) -> Annotations:
+def detect_dataset(detector: AnyDetector, dataset: Dataset, threshold: float) -> Annotations:
     def detect(photo: Photo) -> Boxes:
         pixels, header = read_reduced(photo.path, detector.needed_size)
         photo.check_upright(header.size)

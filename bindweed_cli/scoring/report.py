@@ -1,7 +1,5 @@
 """The scoring report: one HTML page that needs no other file."""
 
-from base64 import b64encode
-from collections.abc import Iterable, Sequence
 from html import escape
 
 import numpy as np
@@ -12,19 +10,12 @@ from bindweed_cli.drawing import annotate
 from bindweed_cli.errors import BindweedError, plural
 from bindweed_cli.images import encode_jpeg, read_reduced, resize, shrunk
 from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.pages import REPORT, figure, page, picture, table
 from bindweed_cli.scoring.diagnosis import ERRORS, bootstrap_interval, confusion, errors_by_photo, lost_ap
 from bindweed_cli.scoring.scores import Scores
 
-PAGE, CHART = "report.html", "pr_curves.png"
+CHART = "pr_curves.png"
 _WORST_PHOTOS, _PICTURE_SIDE = 6, 640
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem; color: #1c2420; }
-h2 { margin-top: 2rem; } img { max-width: 100%; } .scroll { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #d5dbd7; }
-tr > :first-child { text-align: left; }
-figure { margin: 1.2rem 0; } figure img { width: 49%; } figcaption { overflow-wrap: anywhere; }
-"""
 
 
 def write_report(scores: Scores, dataset: Dataset, threshold: float, out: OutputFolder, seed: int) -> None:
@@ -34,48 +25,30 @@ def write_report(scores: Scores, dataset: Dataset, threshold: float, out: Output
         (one.name, one.curve.labels, one.ap, (tally := one.curve.at(threshold)).precision, tally.recall)
         for one in scores.classes
     ]
-    page = f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>bindweed: {escape(dataset.source)}</title><style>{_STYLE}</style>
-<h1>{scores.title} {scores.map:.3f}</h1>
-<p>{escape(dataset.source)}: {plural(len(dataset.photos), "photo")}, {plural(scores.overall.labels, "label")}. {scores.method}.
+    body = f"""<p>{escape(dataset.source)}: {plural(len(dataset.photos), "photo")}, {plural(scores.overall.labels, "label")}. {scores.method}.
 The 95% bootstrap interval over photos, at IoU {scores.iou:g}, is <b>{low:.3f} to {high:.3f}</b>.
 It is too narrow if photos overlap.</p>
-{_table(("class", "labels", "AP", f"precision above {threshold:.3f}", "recall"), rows)}
+{table(("class", "labels", "AP", f"precision above {threshold:.3f}", "recall"), rows)}
 <h2>Precision-recall curves</h2>
-{_picture(chart, "png", "Precision against recall for each class")}
+{picture(chart, "Precision against recall for each class")}
 <h2>AP lost to each kind of error</h2>
 <p>The mAP at IoU {scores.iou:g} that mending only that kind would gain. Boxes of every score are counted.</p>
-{_table(("error", "count", "mAP lost"), [(f"{kind}: {ERRORS[kind]}", *lost) for kind, lost in lost_ap(scores).items()])}
+{table(("error", "count", "mAP lost"), [(f"{kind}: {ERRORS[kind]}", *lost) for kind, lost in lost_ap(scores).items()])}
 <h2>Confusion matrix</h2>
 <p>Above score {threshold:.3f}. Rows are labels, and columns are detections.</p>
 {_confusion_table(scores, threshold)}
 <h2>Worst photos</h2>
 <p>Labels are on the left, and detections on the right.</p>
-{_worst_photos(scores, dataset, threshold)}
-</html>
-"""
+{_worst_photos(scores, dataset, threshold)}"""
     out.write(CHART, chart)
-    out.write(PAGE, page.encode(errors="replace"))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def cells(tag: str, row: Sequence[object]) -> str:
-        texts = ("-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value) for value in row)
-        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>\n"
-
-    return f'<div class="scroll"><table>{cells("th", header)}{"".join(cells("td", row) for row in rows)}</table></div>'
-
-
-def _picture(data: bytes, kind: str, description: str) -> str:
-    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{b64encode(data).decode()}">'
+    out.write(REPORT, page(f"{scores.title} {scores.map:.3f}", body))
 
 
 def _confusion_table(scores: Scores, threshold: float) -> str:
     matrix = confusion(scores, threshold)
     names = [*(one.name for one in scores.classes), "(none)"]
     shown = [*np.flatnonzero((matrix + matrix.T).sum(axis=0)[:-1]), -1]
-    return _table(["", *(names[one] for one in shown)], [(names[one], *matrix[one, shown]) for one in shown])
+    return table(["", *(names[one] for one in shown)], [(names[one], *matrix[one, shown]) for one in shown])
 
 
 def _worst_photos(scores: Scores, dataset: Dataset, threshold: float) -> str:
@@ -93,6 +66,9 @@ def _worst_photos(scores: Scores, dataset: Dataset, threshold: float) -> str:
             image, caption = np.full((480, _PICTURE_SIDE, 3), 90, np.uint8), caption + " (the photo could not be read)"
         labelled = annotate(image, scores.labels[scores.labels.photos == index], names, scores=False)
         detected = annotate(image, found[(found.photos == index) & (found.scores > threshold)], names)
-        pair = f"{_picture(encode_jpeg(labelled, 80), 'jpeg', 'Labels')} {_picture(encode_jpeg(detected, 80), 'jpeg', 'Detections')}"
-        figures.append(f"<figure><figcaption>{escape(caption)}</figcaption>{pair}</figure>")
+        figures.append(
+            figure(
+                caption, picture(encode_jpeg(labelled, 80), "Labels"), picture(encode_jpeg(detected, 80), "Detections")
+            )
+        )
     return "\n".join(figures) or "<p>No photo has an error.</p>"

@@ -1,11 +1,13 @@
 """A picture being composed, and the moves that synthesis and training share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bindweed_cli.boxes import Boxes, Floats, area
 from bindweed_cli.detect.fitting import PADDING_GREY
@@ -56,10 +58,24 @@ def view(image: Image, boxes: Boxes, size: Size, corner: Floats, zoom: Floats, t
             pixels, xyxy[:, :, axis] = cv2.flip(pixels, 1 - axis), 1 - xyxy[:, ::-1, axis]
     if turn & 4:
         pixels, xyxy = cv2.transpose(pixels), xyxy[:, :, ::-1]
-    moved = xyxy.reshape(-1, 4)
-    inside = area(clipped := moved.clip(0, 1))
-    kept = (inside > LEAST_VISIBLE * area(moved)) | (inside * size[0] * size[1] > _ALWAYS_VISIBLE)
-    return Scene(pixels, Boxes(clipped, boxes.classes, boxes.scores)[kept])
+    return Scene(pixels, _in_view(Boxes(xyxy.reshape(-1, 4), boxes.classes, boxes.scores), (0, 0, 1, 1), size))
+
+
+def collage(parts: Sequence[tuple[Scene, tuple[int, int, int, int]]]) -> Scene:
+    """Join scenes of one size, each giving its (left, top, right, bottom) in pixels."""
+    pixels, boxes = np.empty_like(parts[0][0].pixels), []
+    size = size_of(pixels)
+    for scene, (left, top, right, bottom) in parts:
+        pixels[top:bottom, left:right] = scene.pixels[top:bottom, left:right]
+        boxes.append(_in_view(scene.boxes, np.divide((left, top, right, bottom), size * 2), size))
+    return Scene(pixels, Boxes.merge(boxes))
+
+
+def _in_view(boxes: Boxes, region: ArrayLike, size: Size) -> Boxes:
+    low, high = np.tile(np.reshape(region, (2, 2)), 2)
+    inside = area(clipped := boxes.xyxy.clip(low, high))
+    kept = (inside > LEAST_VISIBLE * area(boxes.xyxy)) | (inside * size[0] * size[1] > _ALWAYS_VISIBLE)
+    return replace(boxes, xyxy=clipped)[kept]
 
 
 def turning(degrees: float, zoom: float, mirror: tuple[int, int] = (1, 1)) -> Floats:

@@ -5,10 +5,11 @@ import numpy as np
 
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.synth.field import FieldRecipe, log_uniform, relit
-from bindweed_cli.synth.scene import Scene, view
+from bindweed_cli.synth.scene import Scene, collage, view
 
 _NEAR_A_PLANT = 0.7
 _PASTED = 0.5
+_SEAMED = 0.3
 _BORROWED_GROUND = 0.25
 _PIXELS_PER_STEP = 16 * 256**2
 
@@ -28,7 +29,17 @@ class Crops:
 
     def batch(self, rng: np.random.Generator) -> list[Scene]:
         side = int(rng.choice(self._sides))
-        return [self._crop(rng, side) for _ in range(min(16, max(2, round(_PIXELS_PER_STEP / side**2))))]
+        crops = [self._crop(rng, side) for _ in range(min(16, max(2, round(_PIXELS_PER_STEP / side**2))))]
+        # Some crops get a seam with another, as mosaics have.
+        for index in np.flatnonzero(rng.random(len(crops)) < _SEAMED).tolist():
+            cut = int(rng.uniform(0.2, 0.8) * side)
+            first, second = (
+                ((0, 0, cut, side), (cut, 0, side, side))
+                if rng.random() < 0.5
+                else ((0, 0, side, cut), (0, cut, side, side))
+            )
+            crops[index] = collage([(crops[index], first), (self._crop(rng, side), second)])
+        return crops
 
     def _crop(self, rng: np.random.Generator, side: int) -> Scene:
         zoom = log_uniform(rng, 0.7, 1.4) if rng.random() < 0.75 else log_uniform(rng, 0.45, 2.1)

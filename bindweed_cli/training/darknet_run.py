@@ -14,7 +14,7 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.lists import DataFile
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.errors import notes
+from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import write_whole
 from bindweed_cli.models import DarknetModel
 from bindweed_cli.outputs import check_replaceable
@@ -64,6 +64,8 @@ class DarknetRun:
             notes.warning(f"{weights} has finished max_batches, so training starts from iteration 0, as with -clear.")
             seen = 0
         self._trainer = Trainer(module, self._recipe, device, seed)
+        if self._trainer.team.size > 1:
+            raise BindweedError("`detector train` runs as one process. Use `bindweed train` under torchrun.")
         self._trainer.seen, self._trainer.step = seen, seen // self._recipe.batch_size
 
         self._valid, self._iou, self._chart = valid, iou_thresh, chart or Path("chart.png")

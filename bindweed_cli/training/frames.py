@@ -1,16 +1,15 @@
 """Whole training photos, augmented as a Darknet cfg asks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Boxes
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.images import Image, size_of
 from bindweed_cli.photo_files import Size
-from bindweed_cli.synth.scene import Scene, view
+from bindweed_cli.synth.scene import Scene, collage, view
 
 _STEPS_PER_SIZE = 10
 
@@ -88,13 +87,8 @@ class Frames:
 
     def _mosaic(self, rng: np.random.Generator, size: Size) -> Scene:
         x, y = (rng.uniform(0.2, 0.8, 2) * size).astype(int)
-        pixels, parts = np.empty((size[1], size[0], 3), np.uint8), []
-        for left, top, right, bottom in ((0, 0, x, y), (x, 0, size[0], y), (0, y, x, size[1]), (x, y, *size)):
-            frame = self._frame(rng, size)
-            pixels[top:bottom, left:right] = frame.pixels[top:bottom, left:right]
-            low, high = np.array([left, top] * 2) / (size * 2), np.array([right, bottom] * 2) / (size * 2)
-            parts.append(replace(frame.boxes, xyxy=frame.boxes.xyxy.clip(low, high)).clipped())
-        return Scene(pixels, Boxes.merge(parts))
+        quarters = ((0, 0, x, y), (x, 0, size[0], y), (0, y, x, size[1]), (x, y, *size))
+        return collage([(self._frame(rng, size), quarter) for quarter in quarters])
 
     def _recoloured(self, image: Image, rng: np.random.Generator) -> Image:
         settings, levels = self._settings, np.arange(256)

@@ -1,5 +1,6 @@
 """Setting a training run up from a user's request, or from its checkpoint."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class Request:
     synth: bool
     minutes: float | None
     steps: int | None
+    mm_per_pixel: float | None
     resume: bool
     device: str
     seed: int
@@ -54,7 +56,7 @@ class Request:
 
 def start(request: Request, reader: Reader, started: float) -> tuple[Progress, Iterator[Report]]:
     """Check everything and load the data. Return the run's progress, and its steps, not yet taken."""
-    out = OutputFolder(request.out)
+    out = OutputFolder(request.out, "train")
     out.claim(FILES)
     checkpoint = out.path / CHECKPOINT
     earlier = Progress(**checkpoint_facts(checkpoint)["progress"]) if request.resume and checkpoint.exists() else None
@@ -141,7 +143,15 @@ def _network(request: Request, dataset: Dataset) -> Network:
         network.require_heads()
     else:
         network = design_network(dataset, request.arch or "swift", request.size, request.seed)
-    return parse_network(stamp_cfg(network.text), network.source)
+    scale = None
+    if request.mm_per_pixel:  # the record has it per network pixel
+        fit = Record.of(network, dataset.names).working_size
+        reductions = [
+            math.sqrt(width * height / math.prod(fit((width, height))))
+            for width, height in dataset.pixel_sizes().tolist()
+        ]
+        scale = round(request.mm_per_pixel * float(np.median(reductions)), 4)
+    return parse_network(stamp_cfg(network.text, mm_per_pixel=scale), network.source)
 
 
 def _recipe(

@@ -63,8 +63,13 @@ def train(
     losses = []
     for chunks in trainer.upcoming():
         losses.append(trainer.learn(chunks, progress.spent(trainer.step)))
-        progress.seconds = time.monotonic() - origin
+        progress.seconds = trainer.team.leaders(time.monotonic() - origin)
         spent, scores, loss = progress.spent(trainer.step), None, float(np.mean(losses))
+        if trainer.team.rank:  # only the first process validates, writes and reports
+            losses.clear()
+            if spent >= 1:
+                return
+            continue
         is_due = int(spent * _VALIDATIONS) > int(validated_share * _VALIDATIONS)
         if spent >= 1 or (is_due and trainer.step - validated_step >= _LEAST_STEPS_BETWEEN):
             model = DarknetModel(trainer.module.network, trainer.weights(), record)
@@ -99,7 +104,7 @@ def _threshold(scores: Scores) -> float:
 
 
 def _write_model(model: DarknetModel, threshold: float, out: OutputFolder) -> None:
-    cfg = stamp_cfg(model.network.text, threshold)
+    cfg = stamp_cfg(model.network.text, threshold, model.record.mm_per_pixel)
     model = DarknetModel(parse_network(cfg), model.weights, replace(model.record, threshold=threshold))
     out.write("best.weights", model.weights.to_bytes())
     out.write("best.cfg", encode_cfg(cfg))

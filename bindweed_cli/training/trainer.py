@@ -17,9 +17,10 @@ from torch import Tensor
 from bindweed_cli.darknet.weights import Weights
 from bindweed_cli.detect.session import Device
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.parallel import cores, ordered_map
+from bindweed_cli.parallel import ordered_map
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.team import Team
 
 CHECKPOINT_VERSION = 1
 
@@ -49,7 +50,8 @@ class Trainer:
             )
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         self.scoring_device: Device = "cpu" if self.device == "cpu" else "auto"
-        torch.set_num_threads(cores())
+        self.team = Team(self.device)
+        torch.set_num_threads(self.team.cores)
         self.module = module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.recipe, self.seed = recipe, seed
         self.averaged = copy.deepcopy(self.module) if recipe.averages_weights else self.module
@@ -63,10 +65,12 @@ class Trainer:
     def upcoming(self) -> Iterator[list[Batch]]:
         """Yield each step's data. A step's seed is its own, so neither workers nor a resume change it."""
         # On a few cores, loaders would only take turns with torch's own threads.
-        workers = cores() if self.device == "cuda" else cores() // 4
+        workers = self.team.cores // (1 if self.device == "cuda" else 4)
         steps = count(self.step + 1)
         return ordered_map(
-            lambda step: self.recipe.chunks(step, np.random.default_rng([self.seed, step])), steps, workers
+            lambda step: self.recipe.chunks(step, np.random.default_rng([self.seed, step, self.team.rank])),
+            steps,
+            workers,
         )
 
     def learn(self, chunks: list[Batch], progress: float) -> float:
@@ -82,7 +86,8 @@ class Trainer:
             loss, figure = self.recipe.loss(outputs, batch)
             (loss / len(chunks)).backward()  # type: ignore[no-untyped-call]
             logged += figure / len(chunks)
-            self.seen += len(pixels)
+            self.seen += len(pixels) * self.team.size
+        logged = self.team.average([one.grad for one in self.module.parameters() if one.grad is not None], logged)
         if not math.isfinite(logged):
             raise BindweedError(
                 f"Training diverged at step {self.step}: the loss is not a number. "

@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import click
+
+from bindweed_cli.commands import options
+from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.pages import REPORT
+
+_MOST_L_PER_HA = 10_000
+
+
+@click.command("prescribe")
+@click.argument("survey", metavar="SURVEY_DIR", type=options.PATH)
+@click.option("--boundary", required=True, type=options.PATH, metavar="FILE", help="The field, as polygons.")
+@click.option("--spray", "classes", required=True, multiple=True, metavar="CLASS")
+@click.option("--rate", required=True, type=options.Number(0.001, _MOST_L_PER_HA), metavar="L_PER_HA")
+@click.option("--out", required=True, type=options.PATH, metavar="DIR")
+@click.option(
+    "--exclude",
+    "exclusions",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Polygons that must never be sprayed.",
+)
+@click.option(
+    "--buffer",
+    type=options.Number(0, 1000),
+    metavar="M",
+    help="For position error.  [default: 0.5 for a mosaic, 5 for photos]",
+)
+@click.option("--cell", type=options.Number(0.01), default=0.5, metavar="M", help="The ISOXML grid's cell.")
+@click.option(
+    "--lost-rate",
+    type=options.Number(0, _MOST_L_PER_HA),
+    metavar="L_PER_HA",
+    help="When the position is lost.  [default: --rate, but 0 with --exclude]",
+)
+@options.as_json
+def command(
+    survey: Path,
+    boundary: Path,
+    classes: tuple[str, ...],
+    rate: float,
+    out: Path,
+    exclusions: tuple[Path, ...],
+    buffer: float | None,
+    cell: float,
+    lost_rate: float | None,
+    as_json: bool,
+) -> None:
+    """Turn a survey into a spray map, as a Shapefile and as ISOXML. Ground that was not seen is treated.
+
+    \b
+    Example:
+      bindweed prescribe survey --boundary field.geojson --spray weed --rate 200 --out spray_map
+    """
+    # --help needs no geo extra.
+    from bindweed_cli.field.prescription import figure_rows, write_prescription
+    from bindweed_cli.field.zones import plan_zones
+
+    folder = OutputFolder(out, "prescribe")
+    zones = plan_zones(survey, boundary, exclusions, classes, buffer)
+    if lost_rate is None:  # a sprayer that is lost may be over a ditch
+        lost_rate = 0 if exclusions else rate
+    with folder.drafts() as drafts:
+        figures = write_prescription(drafts, zones, rate, lost_rate, cell)
+    if as_json:
+        print_json(figures)
+    else:
+        print_table(("Prescription", ""), figure_rows(figures))
+    tell(f"Check {out / REPORT}, then copy TASKDATA or the Shapefile to the terminal.")

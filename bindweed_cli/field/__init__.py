@@ -1,0 +1,1 @@
+"""Maps: surveys and prescriptions, with the libraries of the `geo` extra."""

@@ -1,0 +1,83 @@
+"""ISO 11783-10 task data: a grid of rates for a sprayer's terminal."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+import numpy as np
+import rasterio.features
+import shapely
+from affine import Affine
+
+from bindweed_cli import __version__
+from bindweed_cli.boxes import Flags, Floats
+from bindweed_cli.errors import BindweedError
+from bindweed_cli.field.ground import Geometry, polygons
+from bindweed_cli.field.zones import Zones
+
+TASK_FILE, GRID_FILE = "TASKDATA/TASKDATA.XML", "TASKDATA/GRD00001.bin"
+_UNITS_PER_L_PER_HA = 10_000  # mm³/m², the unit of data dictionary entry 1
+_MOST_CELLS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    west: float
+    south: float
+    cell_east: float  # degrees
+    cell_north: float
+    rates: Floats | Flags  # L/ha; the southern row first, west to east
+
+
+def treated_cells(zones: Zones, cell_m: float) -> Grid:
+    """Mark the cells that touch a zone, have their centre in the field, and touch no exclusion."""
+    field, treated, excluded = (zones.place.degrees(one) for one in (zones.field, zones.treated, zones.excluded))
+    west, south, east, north = field.bounds
+    west, south = (math.floor(value * 1e9) / 1e9 for value in (west, south))  # the schema allows nine decimals
+    origin, step = shapely.get_coordinates(zones.place.degrees(shapely.points([(0, 0), (cell_m, cell_m)])))
+    cell_east, cell_north = (step - origin).tolist()
+    shape = math.ceil((north - south) / cell_north), math.ceil((east - west) / cell_east)
+    if math.prod(shape) > _MOST_CELLS:
+        raise BindweedError(f"The grid would have more than {_MOST_CELLS:,} cells. Raise --cell.")
+
+    def cells(area: Geometry, *, touching: bool) -> Flags:
+        transform, parts = Affine(cell_east, 0, west, 0, cell_north, south), list(polygons(area))
+        return (
+            rasterio.features.rasterize(parts, shape, transform=transform, all_touched=touching, dtype="uint8") > 0
+            if parts
+            else np.zeros(shape, bool)
+        )
+
+    return Grid(
+        west,
+        south,
+        cell_east,
+        cell_north,
+        cells(treated, touching=True) & cells(field, touching=False) & ~cells(excluded, touching=True),
+    )
+
+
+def write_task(folder: Path, grid: Grid, zones: Zones, lost_rate: float) -> None:
+    """Write the task. Outside the field, and by default, the rate is zero."""
+    values = (grid.rates * _UNITS_PER_L_PER_HA).round().astype("<i4")
+    maker = {"ManagementSoftwareManufacturer": "bindweed", "ManagementSoftwareVersion": __version__}
+    root = Element("ISO11783_TaskData", maker, VersionMajor="3", VersionMinor="3", DataTransferOrigin="1")
+    field = SubElement(root, "PFD", A="PFD1", C="bindweed field", D=str(round(zones.field.area)))
+    for polygon in polygons(zones.place.degrees(zones.field)):
+        boundary = SubElement(field, "PLN", A="1")
+        for ring in (polygon.exterior, *polygon.interiors):
+            line = SubElement(boundary, "LSG", A="1" if ring == polygon.exterior else "2")
+            for longitude, latitude in ring.coords:
+                SubElement(line, "PNT", A="2", C=f"{latitude:.9f}", D=f"{longitude:.9f}")
+    task = SubElement(root, "TSK", A="TSK1", B="Spot spraying", E="PFD1", G="1", H="0", I="1", J="0")
+    for code, rate in enumerate((0, lost_rate)):
+        SubElement(SubElement(task, "TZN", A=str(code)), "PDV", A="0001", B=str(round(rate * _UNITS_PER_L_PER_HA)))
+    SubElement(
+        task, "GRD", A=f"{grid.south:.9f}", B=f"{grid.west:.9f}", C=f"{grid.cell_north:.18f}", D=f"{grid.cell_east:.18f}",
+        E=str(values.shape[1]), F=str(values.shape[0]), G=Path(GRID_FILE).stem, H=str(values.nbytes), I="2", J="0",
+    )  # fmt: skip
+    indent(root)
+    (folder / TASK_FILE).parent.mkdir()
+    ElementTree(root).write(folder / TASK_FILE, "UTF-8", xml_declaration=True)
+    values.tofile(folder / GRID_FILE)

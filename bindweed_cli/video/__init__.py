@@ -1,0 +1,1 @@
+"""Moving pictures: frames, plants followed across them, and spray valves."""

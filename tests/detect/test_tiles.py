@@ -1,0 +1,85 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import ROOT, assert_same_rows, json_table, mosaic_of, table
+
+import bindweed_cli
+from bindweed_cli import Boxes
+from bindweed_cli.boxes import iou
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect import tiles
+from bindweed_cli.detect.tiles import Tiling
+
+TWO = Tiling((1120, 640), 160, [(0, 640), (480, 1120)], [(0, 640)])
+
+
+def merged(tiling, *found):
+    """Merge each window's (corners in the picture's pixels, score)."""
+    parts = []
+    for (left, top, right, bottom), rows in zip(tiling.windows, found, strict=True):
+        corners = (np.reshape([box for box, _ in rows], (-1, 4)) - (left, top) * 2) / ((right - left, bottom - top) * 2)
+        parts.append(Boxes.of(corners, [0] * len(rows), [score for _, score in rows]))
+    return sorted(tiling.merge(parts).pixels(*tiling.size).round().tolist())
+
+
+def test_a_fragment_yields_to_the_whole_plant():
+    assert merged(TWO, [((600, 100, 640, 180), 0.9)], [((600, 100, 700, 180), 0.8)]) == [[600, 100, 700, 180]]
+
+
+def test_neighbours_far_from_a_seam_both_stay():
+    assert merged(TWO, [((0, 0, 200, 200), 0.9), ((50, 50, 80, 80), 0.8)], []) == [[0, 0, 200, 200], [50, 50, 80, 80]]
+
+
+def test_nothing_found():
+    assert merged(TWO, [], []) == []
+
+
+@given(st.integers(0, 10**6))
+def test_every_plant_comes_out_once_and_whole(seed):
+    rng = np.random.default_rng(seed)
+    tiling = Tiling((1000, 700), 100, [(0, 400), (300, 700), (600, 1000)], [(0, 400), (300, 700)])
+    cells = np.array([(x, y) for x in range(0, 1000, 250) for y in (0, 230, 460)])
+    plants = np.hstack([cells + rng.integers(0, 110, cells.shape), cells + rng.integers(120, 230, cells.shape)])
+    found = []
+    for left, top, right, bottom in tiling.windows:
+        parts = plants.clip((left, top) * 2, (right, bottom) * 2)
+        found.append([(part, rng.random()) for part in parts if (part[2:] > part[:2]).all()])
+    np.testing.assert_allclose(merged(tiling, *found), sorted(plants.tolist()), atol=3)
+
+
+@pytest.mark.parametrize("window", [2048, 1024])
+def test_a_mosaic_scores_like_its_photos(shared, monkeypatch, window):
+    monkeypatch.setattr(tiles, "_WINDOW", window)
+    valid, detector = Reader().load([shared / "data/beet/valid"]), bindweed_cli.load()
+    image, labels = mosaic_of(valid, 2, 11)
+    singly = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
+    expected = bindweed_cli.score([valid.labels.of_photo(index) for index in range(22)], singly, valid.names).map
+    found = bindweed_cli.score([labels], [bindweed_cli.TiledDetector(detector, 512)(image, 0.005)], valid.names).map
+    print(expected, found)
+    assert found == pytest.approx(expected, abs=0.02)
+
+
+def test_a_small_plant_in_a_large_photo_needs_tiles(bindweed):
+    scene, (_, x, y, w, h) = (
+        cv2.imread(str(ROOT / "examples/drawn/drawn_0.jpg")),
+        np.loadtxt(ROOT / "examples/drawn/drawn_0.txt")[0],
+    )
+    plant = scene[int((y - h / 2) * 512) : int((y + h / 2) * 512), int((x - w / 2) * 768) : int((x + w / 2) * 768)]
+    image = np.full((4000, 4000, 3), np.median(scene, axis=(0, 1)), np.uint8)
+    image[1990:2010, 2990:3010] = cv2.resize(plant, (20, 20), interpolation=cv2.INTER_AREA)
+    cv2.imwrite("large.jpg", image)
+    plain = bindweed("detect", "large.jpg")
+    assert "Found nothing" in plain.stderr
+    assert "--tile 512" in plain.stderr
+    bindweed("detect", "large.jpg", "--tile", 512)
+    labels = Reader().load(["predictions"]).labels
+    assert len(labels)
+    assert (iou(labels.pixels(4000, 4000), np.array([2990, 1990, 3010, 2010])) > 0.4).all()
+
+
+def test_a_photo_of_one_tile_is_detected_as_without_tiles(bindweed):
+    path = ROOT / "examples/drawn/drawn_1.jpg"
+    tiled = json_table(bindweed.json("detect", path, "--tile", 768)[0])
+    assert_same_rows(tiled, table(bindweed_cli.load()(bindweed_cli.read_photo(path))), 1e-5)
