@@ -16,9 +16,11 @@ from inputs import BINDWEED, run
 PEER = """
 from pathlib import Path
 from ultralytics import YOLO
+common = dict(imgsz=512, project=Path("peer").resolve(), exist_ok=True)
 model = YOLO("yolo11n.yaml")
-model.train(data="set/data.yaml", time=0.25, imgsz=512, batch=8, pretrained=False, cache="ram", plots=False, project=Path("peer").resolve(), name="run", exist_ok=True)
-YOLO("peer/run/weights/best.pt").predict("set/valid/images", conf=0.005, imgsz=512, save_txt=True, save_conf=True, project=Path("peer").resolve(), name="found", exist_ok=True)
+model.train(data="set/data.yaml", time=0.25, batch=8, pretrained=False, cache="ram", plots=False, name="run", **common)
+best = YOLO("peer/run/weights/best.pt")
+best.predict("set/valid/images", conf=0.005, save_txt=True, save_conf=True, name="found", **common)
 """
 
 

@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 import bindweed_cli
 
 SEEDS = (0, 1, 2)
-STEPS = 1000
+STEPS = 800
 LARGE_NETWORK_STEPS = {"tiny": 400, "proposed": 400, "yolov3": 40}
 SYNTHETIC_PER_PHOTO = (1, 5, 25)  # the paper made 5
 SIZES = {"beet": 512, "sesame": 320}
@@ -135,7 +135,8 @@ def main(data: Path, out: Path) -> None:
             maps = [one["map"] for one in seeds(name)]
             crop, weed = np.mean([[each["ap"] for each in one["classes"]] for one in seeds(name)], axis=0)
             print(
-                f"| {label} | {np.mean(maps):.3f} | {', '.join(f'{one:.3f}' for one in maps)} | {crop:.3f} | {weed:.3f} |"
+                f"| {label} | {np.mean(maps):.3f} | {', '.join(f'{one:.3f}' for one in maps)} | "
+                f"{crop:.3f} | {weed:.3f} |"
             )
 
     photo = min((data / "beet/valid").glob("*.jpg"))

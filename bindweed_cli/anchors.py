@@ -43,7 +43,8 @@ def find_anchors(sizes: Floats, count: int, distance: Distance = "iou", starts: 
     many = sizes[rng.choice(len(sizes), min(len(sizes), _FINISHING_SAMPLE), replace=False)]
     if len(distinct := np.unique(many.round(4), axis=0)) < count:
         raise BindweedError(
-            f"{count} anchors need {count} different box sizes, but the labels have {len(distinct)}. Ask for fewer, or label more."
+            f"{count} anchors need {count} different box sizes, but the labels have {len(distinct)}. "
+            "Ask for fewer, or label more."
         )
     if distance == "euclidean":
         from sklearn.cluster import KMeans  # takes a second to import

@@ -2,7 +2,9 @@
 
 import codecs
 import os
+import re
 import threading
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,15 +42,21 @@ def read_json(path: StrPath, form: type[Form], description: str) -> Form:
     """Parse JSON straight into `form`, which is several times faster than into dicts, and checks it."""
     import msgspec
 
+    data = read_bytes(path, limits.INDEX_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
-        data = read_bytes(path, limits.INDEX_BYTES).removeprefix(codecs.BOM_UTF8)
         return msgspec.json.decode(data, type=form, strict=False)
     except msgspec.ValidationError as error:
         raise BindweedError(f"{path} is not {description}: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BindweedError(f"{path} is not valid JSON in UTF-8: {error}.") from None
+        line = f":{data.count(10, 0, int(place[1])) + 1}" if (place := re.search(r"byte (\d+)", str(error))) else ""
+        raise BindweedError(f"{path}{line}: not valid JSON in UTF-8 ({error}).") from None
     except RecursionError:
         raise BindweedError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def composed(name: str) -> str:
+    """Spell accents one way: macOS splits them from their letters, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
 
 
 def walk(folder: StrPath) -> list[str]:

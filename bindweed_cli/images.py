@@ -6,6 +6,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 from numpy.typing import NDArray
 
 from bindweed_cli.errors import BindweedError
@@ -35,6 +37,15 @@ def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, 
     if pixels is None:
         raise BindweedError(f"{path} is cut short or damaged. Copy it again from its source.")
     return pixels, header
+
+
+def read_alpha(path: StrPath) -> Image | None:
+    """Return a photo's upright opacity as (height, width) bytes, or None if nothing in it is transparent."""
+    with PIL.Image.open(path) as photo:
+        if not photo.has_transparency_data:
+            return None
+        alpha = np.array(PIL.ImageOps.exif_transpose(photo).convert("RGBA").getchannel("A"))
+    return alpha if alpha.min() < 128 else None
 
 
 def _is_cut_short(jpeg: bytes) -> bool:

@@ -1,14 +1,16 @@
 """Class names: their files, and numbers that stand in where there are none."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from bindweed_cli import limits
 from bindweed_cli.errors import BindweedError, some_of
-from bindweed_cli.files import StrPath, read_text
+from bindweed_cli.files import StrPath, composed, read_text
 
 Names = tuple[str, ...]
+PREDICTED_NAMES = "predictions.names"
 
 
 def numbered(count: int) -> Names:
@@ -22,18 +24,17 @@ def are_numbered(names: Names) -> bool:
 def checked_names(names: Sequence[str], source: StrPath) -> Names:
     if not 0 < len(names) <= limits.CLASSES:
         raise BindweedError(f"{source} names {len(names):,} classes; it must name 1 to {limits.CLASSES:,}.")
-    return tuple(" ".join(name.split()) for name in names)
+    tidy = tuple(composed(" ".join(name.split())) for name in names)
+    for number, name in enumerate(tidy, 1):
+        if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise BindweedError(
+                f"{source}: name {number} is blank, which would shift the class numbers, or is not plain UTF-8 text."
+            )
+    return tidy
 
 
 def read_names(path: StrPath) -> Names:
-    names = checked_names(read_text(path).rstrip().splitlines(), path)
-    if "" in names:
-        raise BindweedError(
-            f"{path}:{names.index('') + 1}: a blank line would shift the class numbers. Delete it, or name the class."
-        )
-    if any("\0" in name for name in names):
-        raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return names
+    return checked_names(read_text(path).rstrip().splitlines(), path)
 
 
 def format_names(names: Names) -> str:
@@ -46,10 +47,17 @@ def names_in(folder: Path) -> Names | None:
     files = sorted(
         folder / name for name in listed if (name.endswith(".names") and name[0] != ".") or name == "classes.txt"
     )
-    found = {read_names(path) for path in files}
+    return agreed_names(files)
+
+
+def agreed_names(files: Sequence[Path]) -> Names | None:
+    found = {read_names(path): str(path) for path in files}
     if len(found) > 1:
-        raise BindweedError(f"{some_of(list(map(str, files)))} name different classes. Choose one with --names.")
-    return found.pop() if found else None
+        raise BindweedError(
+            f"{some_of(list(found.values()))} name different classes. "
+            "Choose one with --names, or give each folder as a set of its own."
+        )
+    return next(iter(found), None)
 
 
 def class_numbers(wanted: Sequence[str], names: Sequence[str]) -> list[int]:

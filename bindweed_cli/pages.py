@@ -12,7 +12,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #d5dbd7; }
 tr > :first-child { text-align: left; }
 figure { margin: 1.2rem 0; } figure img { width: 49%; } figcaption { overflow-wrap: anywhere; }
-.samples { display: flex; flex-wrap: wrap; gap: 0 1rem; } .samples figure { width: 20rem; } .samples img { width: 100%; }
+.samples { display: flex; flex-wrap: wrap; gap: 0 1rem; }
+.samples figure { width: 20rem; } .samples img { width: 100%; }
 """
 
 

@@ -22,7 +22,13 @@ _ORIENTATION_TAG = 0x0112
 class Header(NamedTuple):
     size: Size  # upright
     is_jpeg: bool
+    is_turned: bool  # by its EXIF orientation
     is_annotated: bool
+
+
+def check_not_annotated(path: str, header: Header) -> None:
+    if header.is_annotated:
+        raise BindweedError(f"{path} has boxes drawn on it by bindweed. Use the original photo.")
 
 
 def is_photo(path: str) -> bool:
@@ -39,10 +45,11 @@ def read_header(path: StrPath) -> Header:
         with PIL.Image.open(path, formats=_FORMATS) as photo:
             width, height = photo.size
             # Pillow turns a TIFF's size itself, and would decode a whole PNG to look for EXIF.
-            if "exif" in photo.info and photo.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8):
+            orientation = photo.getexif().get(_ORIENTATION_TAG, 1) if "exif" in photo.info else 1
+            if orientation in (5, 6, 7, 8):
                 width, height = height, width
             is_annotated = photo.info.get("comment") == ANNOTATED
-            header = Header((width, height), photo.format in ("JPEG", "MPO"), is_annotated)
+            header = Header((width, height), photo.format in ("JPEG", "MPO"), orientation != 1, is_annotated)
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise BindweedError(too_large) from None
     except (OSError, ValueError, SyntaxError) as error:

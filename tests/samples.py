@@ -97,8 +97,8 @@ def assert_same_rows(found, expected, tolerance, threshold=None):
 
 def blob_model(path="blobs.cfg", mm_per_pixel=None):
     """Write a model with exact answers: a 16 px weed at each 8 px cell that is mostly pure green."""
-    cfg = "[net]\nwidth=256\nheight=256\nchannels=3\nletter_box=1\n[conv]\nfilters=7\nsize=8\nstride=8\nactivation=linear\n"
-    cfg += "[yolo]\nclasses=2\nanchors=16,16\n"
+    cfg = "[net]\nwidth=256\nheight=256\nchannels=3\nletter_box=1\n"
+    cfg += "[conv]\nfilters=7\nsize=8\nstride=8\nactivation=linear\n[yolo]\nclasses=2\nanchors=16,16\n"
     kernel = np.zeros((7, 3, 8, 8), np.float32)
     kernel[4] = np.array([-1, 1, -1])[:, None, None] * 40 / 64
     bias = np.array([0, 0, 0, 0, -24, -9, 9], np.float32)

@@ -56,7 +56,8 @@ def command(
         own = (network.input.width, network.input.height)
         if (size or own) != own or letterbox > network.letterbox:
             raise BindweedError(
-                f"{cfg} is {own[0]}x{own[1]} with letter_box={network.letterbox:d}, and its anchors must match. Leave out --size and --letterbox, or edit the cfg."
+                f"{cfg} is {own[0]}x{own[1]} with letter_box={network.letterbox:d}, and its anchors must match. "
+                "Leave out --size and --letterbox, or edit the cfg."
             )
         size, letterbox, count = own, network.letterbox, count or len(next(iter(network.heads.values())).all_anchors)
     size = size or (PAPER_SIDE, PAPER_SIDE)

@@ -13,7 +13,7 @@ from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.results import PhotoWork, write_results
 from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import TiledDetector
+from bindweed_cli.detect.tiles import TiledDetector, tiled
 from bindweed_cli.errors import BindweedError, notes, plural
 from bindweed_cli.names import Names
 from bindweed_cli.outputs import OutputFolder
@@ -62,11 +62,11 @@ def command(
       bindweed detect img.jpg
     """
     named = list_sources(sources, out)
-    videos = {source: named.pop(source) for source in sources if source in named and is_video(source)}
+    videos = {source: named.pop(source) for source in list(named) if is_video(source)}
     threads = None if any(map(is_camera, videos)) else threads_for(len(named) + 1000 * len(videos))
     detector = load(model, weights, names=names, device=device, threads=threads)
     threshold = detector.record.threshold if thresh is None else thresh
-    work = PhotoWork(TiledDetector(detector, tile) if tile else detector, threshold, not no_images)
+    work = PhotoWork(tiled(detector, tile), threshold, not no_images)
     folder = OutputFolder(
         out, "detect", f"{detector.checksum} {threshold} {tile} {[Path(one).resolve() for one in sources]}"
     )
@@ -142,7 +142,8 @@ def _photos(
         work.detector, TiledDetector
     ):
         notes.info(
-            f"The model saw a photo {reduction:.0f} times smaller, which hides small plants. Try --tile {side} or --tile {2 * side}."
+            f"The model saw a photo {reduction:.0f} times smaller, which hides small plants. "
+            f"Try --tile {side} or --tile {2 * side}."
         )
     if failed < len(photos):
         done = plural(len(photos) - failed, "photo") + f"; {failed:,} failed" * bool(failed)

@@ -220,8 +220,10 @@ def calc_anchors(data: Path, count: int, width: int, height: int, seed: int) -> 
     replace_own("counters_per_class.txt", counters.encode(), b"counters_per_class")
     replace_own("anchors.txt", ", ".join(pairs).encode(), b",")
     click.echo(
-        f" num_of_clusters = {count}, width = {width}, height = {height} \n read labels from {len(dataset.photos)} images \n"
-        f" loaded \t image: {len(np.unique(dataset.labels.photos))} \t box: {len(sizes)}\n all loaded. \n\n calculating k-means++ ...\n\n"
+        f" num_of_clusters = {count}, width = {width}, height = {height} \n read labels from "
+        f"{len(dataset.photos)} images \n"
+        f" loaded \t image: {len(np.unique(dataset.labels.photos))} \t box: {len(sizes)}\n all loaded. "
+        "\n\n calculating k-means++ ...\n\n"
         f"{counters}\n\n avg IoU = {100 * average_iou(sizes, anchors):2.2f} % \n\n"
         f"Saving anchors to the file: anchors.txt \nanchors = {', '.join(pairs)}"
     )

@@ -47,7 +47,8 @@ def command(model: str, as_json: bool) -> None:
     ]
     print_table(("layer", "type", "details", "output", "BFLOPs"), table, text_columns=3)
     click.echo(
-        f"\nInput {network.input}, {network.classes} classes, {network.bflops:.3f} BFLOPs, {weights_bytes(network):,} bytes of weights."
+        f"\nInput {network.input}, {network.classes} classes, {network.bflops:.3f} BFLOPs, "
+        f"{weights_bytes(network):,} bytes of weights."
     )
 
 

@@ -22,6 +22,8 @@ COMMANDS = {
     "train": "Train a detector.",
     "export": "Write a model as one ONNX file.",
     "info": "Print a model's layers.",
+    "prelabel": "Pick photos to label, with draft boxes.",
+    "count": "Count plants and their cover, per photo and plot.",
     "survey": "Map the plants of a mosaic or of drone photos.",
     "prescribe": "Turn a survey into a spray map.",
     "spray": "Time a sprayer's valves from a camera.",

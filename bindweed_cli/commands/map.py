@@ -122,15 +122,13 @@ def _detected(
     # Scoring saved predictions does not wait for ONNX Runtime to load.
     from bindweed_cli.detect.detector import load
     from bindweed_cli.detect.pipeline import detect_dataset
-    from bindweed_cli.detect.tiles import TiledDetector
+    from bindweed_cli.detect.tiles import tiled
     from bindweed_cli.parallel import threads_for
 
     detector = load(model, weights, device=device, threads=threads_for(len(truth.photos)))
     found = Dataset(f"the model {model}", detector.names, truth.photos, truth.labels[:0])
     in_common_classes(found, truth, reader.class_map)  # a mismatch fails now, not after the last photo
-    return replace(
-        found, labels=detect_dataset(TiledDetector(detector, tile) if tile else detector, truth, SCORE_FLOOR)
-    )
+    return replace(found, labels=detect_dataset(tiled(detector, tile), truth, SCORE_FLOOR))
 
 
 def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
@@ -139,13 +137,15 @@ def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
         notes.warning("There are no detections.")
     elif is_saved and 0.1 <= (lowest := found.scores.min()) < 1 and scores.overall.at(0).misses:
         notes.warning(
-            f"No score is below {lowest:.2f}. A cut there lowers AP: detect with --thresh {SCORE_FLOOR}, or use --model."
+            f"No score is below {lowest:.2f}. A cut there lowers AP: "
+            f"detect with --thresh {SCORE_FLOOR}, or use --model."
         )
     if (hits := scores.matches.hits.sum()) < 0.1 * scores.overall.labels:
         in_place = len(np.unique(overlapping_pairs(found, scores.labels, scores.iou, any_class=True).labels))
         if in_place > 4 * hits:
             notes.warning(
-                "Many boxes are in the right place with the wrong class. Check that both sides number their classes alike."
+                "Many boxes are in the right place with the wrong class. "
+                "Check that both sides number their classes alike."
             )
 
 

@@ -122,5 +122,6 @@ def command(
     )
     if not sprayer.has_moved:
         tell(
-            "Note: the ground never moved in the picture, so nothing was sprayed. With a still camera, give --speed and --forward."
+            "Note: the ground never moved in the picture, so nothing was sprayed. "
+            "With a still camera, give --speed and --forward."
         )

@@ -39,7 +39,11 @@ if TYPE_CHECKING:
 )
 @click.option("--mm-per-pixel", type=options.ABOVE_ZERO, help="The photos' ground scale, which lets `survey` match it.")
 @click.option("--resume", is_flag=True, help="Carry on from the checkpoint in --out.")
-@click.option("--synth/--no-synth", default=True, help="Paste cut-out plants into the training crops.")
+@click.option(
+    "--synth/--no-synth",
+    default=None,
+    help="Paste cut-out plants into the training crops.  [default: under 3,000 boxes]",
+)
 @click.option(
     "--borrow", multiple=True, type=options.PATH, metavar="DATASET", help="Take more plants and soil from this set."
 )
@@ -63,7 +67,7 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
     started = time.monotonic()
     if given["model"] and (given["arch"] or given["size"]):
         raise click.UsageError("A cfg sets its own layers and size. Leave out --arch and --size, or --model.")
-    if given["borrow"] and (not given["synth"] or given["recipe"] == "paper"):
+    if given["borrow"] and (given["synth"] is False or given["recipe"] == "paper"):
         raise click.UsageError("--borrow feeds the quick recipe's synthesis. Leave out --no-synth and --recipe paper.")
     from bindweed_cli.training.job import Request, start  # --help needs no torch
 
@@ -85,7 +89,8 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
         )
     else:
         click.echo(
-            f"Best validation mAP50 {progress.best_map:.3f}, at step {progress.best_step:,}, with threshold {progress.threshold:g}."
+            f"Best validation mAP50 {progress.best_map:.3f}, at step {progress.best_step:,}, with threshold "
+            f"{progress.threshold:g}."
         )
         tell(f"Try it: bindweed detect PHOTO --model {model}")
 
@@ -93,16 +98,16 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
 def _follow(reports: Iterator["Report"]) -> None:
     """Show a bar on a terminal, and a line for each validation everywhere."""
     is_terminal = sys.stderr.isatty()
-    with click.progressbar(reports, 1000, label="Training", file=sys.stderr, item_show_func=_shown) as bar:
+    with click.progressbar(
+        reports, 1000, hidden=not is_terminal, label="Training", file=sys.stderr, item_show_func=_shown
+    ) as bar:
         for report in reports:
             if report.scores:
                 classes = ", ".join(
                     f"{one.name} {one.ap:.3f}" for one in report.scores.classes[:6] if one.ap is not None
                 )
-                tell(
-                    "\r\033[K" * is_terminal
-                    + f"{report.spent:4.0%}  step {report.step:,}  loss {report.loss:.3f}  mAP50 {report.scores.map:.3f}  ({classes})"
-                )
+                line = f"{report.spent:4.0%}  step {report.step:,}  {_shown(report)}  mAP50 {report.scores.map:.3f}"
+                tell("\r\033[K" * is_terminal + f"{line}  ({classes})")
             if (advance := int(1000 * report.spent) - bar.pos) > 0:
                 bar.update(advance, report)
 

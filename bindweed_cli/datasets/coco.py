@@ -41,8 +41,8 @@ class _Annotation(Struct, gc=False):
     category_id: Category
     bbox: list[float] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     segmentation: list[list[float] | float] | dict[str, Any] | None = None  # a dict is a run-length mask
 
 
@@ -144,7 +144,7 @@ def _polygons(annotation: _Annotation) -> list[Floats]:
     ]
 
 
-def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Size]) -> str:
+def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Size], description: str = "") -> str:
     """Write a set as COCO JSON. Ids count from 1."""
     labels = dataset.labels
     scale = np.array(sizes, np.float64).reshape(-1, 2)[labels.photos]
@@ -169,4 +169,6 @@ def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Siz
         for index, (name, (width, height)) in enumerate(zip(file_names, sizes, strict=True), 1)
     ]
     categories = [{"id": index, "name": name} for index, name in enumerate(dataset.names, 1)]
-    return json.dumps({"info": {}, "categories": categories, "images": images, "annotations": annotations})
+    return json.dumps(
+        {"info": {"description": description}, "categories": categories, "images": images, "annotations": annotations}
+    )

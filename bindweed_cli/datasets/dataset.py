@@ -21,6 +21,7 @@ class Photo(NamedTuple):
     exists: bool = True  # labels can be scored and converted without their photos
     stated_size: Size | None = None  # as a VOC or COCO file gives it
     coco_id: int | str | None = None
+    is_cut_out: bool = False  # one plant on transparency, with no ground
 
     def size(self) -> Size | None:
         return self.stated_size or (read_header(self.path).size if self.exists else None)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -35,6 +36,10 @@ class _Finder:
         self._worked = ("", 0)
 
     def find(self, written: str) -> str | None:
+        spellings = dict.fromkeys([written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))])
+        return next(filter(None, map(self._find, spellings)), None)
+
+    def _find(self, written: str) -> str | None:
         written = written.strip("\"'")
         parts = [part for part in re.split(r"[/\\]+", written) if part]
         if os.path.exists(written) and self._worked == ("", 0):
@@ -93,7 +98,16 @@ def read_data_file(path: Path, wanted: str | None) -> Index:
 
 def read_yaml(path: Path, wanted: str | None) -> Index:
     settings = _yaml_settings(path)
-    finder = _Finder(path.parent / str(settings.get("path") or ""), path.parent)
+    root = str(settings.get("path") or "")
+
+    def find(written: object) -> str | None:
+        if not isinstance(written, str):
+            return None
+        exact = (os.path.join(folder, written) for folder in (path.parent / root, root or path.parent, path.parent))
+        return next(filter(os.path.exists, exact), None) or _Finder(path.parent).find(
+            os.path.join(path.parent, root, written)
+        )
+
     listed = {
         SPLIT_NAMES[key]: value for key, value in settings.items() if key in SPLIT_NAMES and value not in _NOTHING
     }
@@ -101,11 +115,7 @@ def read_yaml(path: Path, wanted: str | None) -> Index:
     for split in [wanted] if wanted in listed else listed:
         value = listed[split]
         written = value if isinstance(value, list) else [value]
-        # Paths start at the file's own folder before the working folder, where another set may be.
-        found = [
-            isinstance(one, str) and (finder.find(os.path.join(path.parent, one)) or finder.find(one))
-            for one in written
-        ]
+        found = list(map(find, written))
         if all(found):
             splits[split] = [Path(str(one)) for one in found]
         elif split != "test":  # exports often name a test split that they do not have

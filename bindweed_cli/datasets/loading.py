@@ -15,7 +15,7 @@ from bindweed_cli.datasets.vetting import require_sound, vetted
 from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.errors import BindweedError, notes, some_of
 from bindweed_cli.files import StrPath, walk
-from bindweed_cli.names import Names, names_in, read_names
+from bindweed_cli.names import PREDICTED_NAMES, Names, agreed_names, names_in, read_names
 from bindweed_cli.photo_files import is_photo, stem_of
 
 WHOLE = "all"
@@ -52,7 +52,7 @@ class Reader:
         chosen = [wanted] if wanted in index.splits else index.splits
         found = {}
         for split in chosen:
-            parts = [_read(place, given or index.names or _names_near(place)) for place in index.splits[split]]
+            parts = [_read(place, given or index.names) for place in index.splits[split]]
             if index.difficult and split == "valid":
                 parts[0] = _with_difficult(parts[0], index.difficult)
             found[split] = joined(
@@ -121,6 +121,7 @@ def _read(place: Path, names: Names) -> Dataset:
     suffix = place.suffix.lower()
     if place.is_dir():
         return _read_folder(place, names)
+    names = names or _names_near(place)
     if suffix == ".json":
         return read_coco(place)
     if suffix == ".xml":
@@ -133,6 +134,12 @@ def _read(place: Path, names: Names) -> Dataset:
 def _read_folder(folder: Path, names: Names) -> Dataset:
     mirrors = _label_folders(folder)
     files = [path for one in (os.path.abspath(folder) if mirrors else folder, *mirrors) for path in walk(one)]
+    names_files = [path for path in files if path.endswith((".names", os.sep + "classes.txt"))]
+    for results in (Path(path).parent for path in names_files if os.path.basename(path) == PREDICTED_NAMES):
+        if not results.samefile(folder):
+            notes.warning(f"Left out {results}, which holds predictions.")
+            files = [path for path in files if not Path(path).is_relative_to(results)]
+    names = names or agreed_names([Path(path) for path in names_files if path in files]) or _names_near(folder)
     paired = pair_files(files)
     if not any(photo.exists for photo in paired[0]):
         if documents := [path for path in files if path.lower().endswith(".json") and is_coco(path)]:

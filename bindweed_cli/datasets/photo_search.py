@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from bindweed_cli.files import composed
 from bindweed_cli.photo_files import is_photo
 
 _PHOTO_FOLDERS = ("images", "JPEGImages", "img", "imgs", "photos", "data")
@@ -29,8 +30,11 @@ def find_photos(labels: Path, written: Sequence[str]) -> list[tuple[str, bool]]:
     def look(folder: str, name: str) -> str | None:
         if folder not in listings:
             files = sorted(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else []
-            listings[folder] = {file.rpartition(".")[0]: file for file in files} | {file: file for file in files}
-        file = listings[folder].get(name) or listings[folder].get(name.rpartition(".")[0])
+            listings[folder] = {
+                composed(key): file
+                for key, file in [*((one.rpartition(".")[0], one) for one in files), *zip(files, files, strict=True)]
+            }
+        file = listings[folder].get(name := composed(name)) or listings[folder].get(name.rpartition(".")[0])
         return file and os.path.join(folder, file)
 
     roots, found = list(dict.fromkeys(map(str, folders))), []

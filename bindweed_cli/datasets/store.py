@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.errors import BindweedError
 from bindweed_cli.images import Image, read_reduced, resize
-from bindweed_cli.photo_files import Size, read_header
+from bindweed_cli.photo_files import Size, check_not_annotated, read_header
 
 _MEMORY_BYTES = 2 * 2**30
 
@@ -20,8 +19,7 @@ class PhotoStore:
         self.sizes = []
         for photo in dataset.photos:
             header = read_header(photo.path)
-            if header.is_annotated:
-                raise BindweedError(f"{photo.path} has boxes drawn on it by bindweed. Use the original photo.")
+            check_not_annotated(photo.path, header)
             photo.check_upright(header.size)
             self.sizes.append(working_size(header.size))
         mean_bytes = sum(3 * width * height for width, height in self.sizes) / max(1, len(self.sizes))

@@ -16,7 +16,7 @@ from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.photo_search import find_photos
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import read_bytes
-from bindweed_cli.names import Names
+from bindweed_cli.names import Names, checked_names
 from bindweed_cli.photo_files import Size, is_photo, read_header, stem_of
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -93,8 +93,7 @@ def _read_file(photo: Photo, number: int) -> tuple[Photo, list[_Object]]:
         width, height = read_header(photo.path).size
     objects = []
     for element in root.findall("{*}object"):
-        if not (name := " ".join(_text(element, "name").split())):
-            raise BindweedError("an <object> has no <name>.")
+        (name,) = checked_names([_text(element, "name")], "an <object>")
         corners = np.array([_number(element, f"bndbox/{{*}}{corner}") for corner in _CORNERS]) / (
             width,
             height,

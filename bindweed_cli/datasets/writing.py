@@ -51,7 +51,8 @@ def write_splits(splits: Mapping[str, Dataset], form: str, out: OutputFolder) ->
         flagged := sum(int((one.labels.difficult | one.labels.crowd).sum()) for one in splits.values())
     ):
         notes.warning(
-            f"{form} labels cannot mark a box as difficult or as a crowd, so {plural(flagged, 'such box')} became plain."
+            f"{form} labels cannot mark a box as difficult or as a crowd, so "
+            f"{plural(flagged, 'such box')} became plain."
         )
     inputs = (
         path for dataset in splits.values() for photo in dataset.photos for path in (photo.path, photo.label_path)

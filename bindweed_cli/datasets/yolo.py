@@ -10,7 +10,7 @@ from bindweed_cli import limits
 from bindweed_cli.boxes import Boxes, corners_from_centres
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.rows import Rows, read_rows
-from bindweed_cli.files import read_bytes
+from bindweed_cli.files import composed, read_bytes
 from bindweed_cli.names import Names
 from bindweed_cli.photo_files import is_photo, read_header
 
@@ -48,12 +48,12 @@ def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
 
     A label file without a photo counts as a labelled photo that does not exist.
     """
-    texts = {path[:-4] + ".txt": path for path in files if path[-4:].lower() == ".txt"}
+    texts = {composed(path[:-4]) + ".txt": path for path in files if path[-4:].lower() == ".txt"}
     labelled, unlabelled = [], []
     for path in filter(is_photo, files):
         # The usual place is tried before the rest are worked out, which counts in large sets.
-        found = texts.get(path.rpartition(".")[0] + ".txt") or next(
-            (texts[label] for label in (path + ".txt", *label_candidates(path)) if label in texts), None
+        found = texts.get((key := composed(path)).rpartition(".")[0] + ".txt") or next(
+            (texts[label] for label in (key + ".txt", *label_candidates(key)) if label in texts), None
         )
         if found:
             labelled.append(Photo(path, found))

@@ -13,11 +13,10 @@ from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.drawing import annotate, encode_annotated
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.images import read_reduced, shrunk
-from bindweed_cli.names import format_names
+from bindweed_cli.names import PREDICTED_NAMES, format_names
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.photo_files import Size, read_header
 
-NAMES = "predictions.names"
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it
 
 
@@ -59,7 +58,7 @@ def write_results(
         return [f"{name}.txt", f"{name}.jpg"][: 1 + work.pictures]
 
     out.claim(file for name in photos.values() for file in files(name))
-    out.claim([NAMES])
+    out.claim([PREDICTED_NAMES])
     done = {path for path, name in photos.items() if all(map(out.is_current, files(name)))} if resume else set()
     results, has_names = spread(work, (path for path in photos if path not in done), cluster), False
     for path, name in photos.items():
@@ -71,7 +70,7 @@ def write_results(
                 (out.path / file).unlink()
         else:
             if not has_names:
-                out.write(NAMES, format_names(work.detector.names))
+                out.write(PREDICTED_NAMES, format_names(work.detector.names))
                 has_names = True
             if result.picture:
                 out.write(f"{name}.jpg", result.picture)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from glob import glob
 from pathlib import Path
 
 from bindweed_cli.errors import BindweedError
@@ -10,13 +11,21 @@ from bindweed_cli.photo_files import is_photo
 from bindweed_cli.video.frames import is_camera, is_video
 
 
+def expand_wildcards(sources: Sequence[str]) -> list[str]:
+    """Expand what the shell left alone: Windows' shells always do, and others do inside quotes."""
+    patterns = {source for source in sources if not os.path.exists(source) and not is_camera(source)}
+    return [
+        path for source in sources for path in (source in patterns and sorted(glob(source, recursive=True))) or [source]
+    ]
+
+
 def list_sources(sources: Sequence[str], out: Path) -> dict[str, str]:
     """Map each photo, video or camera to its results' path, without suffix, inside the output folder.
 
     Sub-folders are mirrored, and an output folder among them is passed over.
     """
     names: dict[str, str] = {}
-    for source in sources:
+    for source in expand_wildcards(sources):
         if os.path.isdir(source):
             is_inside = Path(source).resolve() in out.resolve().parents
             results = os.path.join(source, os.path.relpath(out, source), "") if is_inside else "\0"

@@ -128,3 +128,7 @@ class TiledDetector:
 
 
 AnyDetector = Detector | TiledDetector
+
+
+def tiled(detector: Detector, tile: int | None) -> AnyDetector:
+    return TiledDetector(detector, tile) if tile else detector

@@ -74,7 +74,8 @@ def write_task(folder: Path, grid: Grid, zones: Zones, lost_rate: float) -> None
     for code, rate in enumerate((0, lost_rate)):
         SubElement(SubElement(task, "TZN", A=str(code)), "PDV", A="0001", B=str(round(rate * _UNITS_PER_L_PER_HA)))
     SubElement(
-        task, "GRD", A=f"{grid.south:.9f}", B=f"{grid.west:.9f}", C=f"{grid.cell_north:.18f}", D=f"{grid.cell_east:.18f}",
+        task, "GRD", A=f"{grid.south:.9f}", B=f"{grid.west:.9f}",
+        C=f"{grid.cell_north:.18f}", D=f"{grid.cell_east:.18f}",
         E=str(values.shape[1]), F=str(values.shape[0]), G=Path(GRID_FILE).stem, H=str(values.nbytes), I="2", J="0",
     )  # fmt: skip
     indent(root)

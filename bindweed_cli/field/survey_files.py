@@ -85,7 +85,8 @@ def _write_density(path: Path, survey: Survey, weeds: Sequence[int], cell_m: flo
     shape = math.ceil((north - south) / cell_m), math.ceil((east - west) / cell_m)
     if math.prod(shape) > _MOST_CELLS:
         raise BindweedError(
-            f"The density raster would have more than {_MOST_CELLS:,} cells. Raise --cell, or survey one field at a time."
+            f"The density raster would have more than {_MOST_CELLS:,} cells. "
+            "Raise --cell, or survey one field at a time."
         )
     transform = Affine(cell_m, 0, west, 0, -cell_m, north)
     is_seen = rasterio.features.rasterize([survey.seen], shape, transform=transform, all_touched=True, dtype="uint8")
@@ -123,11 +124,13 @@ def _report(survey: Survey, jobs: Sequence[Job], facts: Facts, weeds: Sequence[i
         if facts.counts[name]
     }
     place = survey.place
-    body = f"""<p>{facts.seen_m2:,.1f} m² were seen, around latitude {place.latitude:.6f}, longitude {place.longitude:.6f}.
-Plants scored above {facts.threshold:g}.</p>
-{pages.table(("class", "plants", "per m²"), [(name, f"{count:,}", count / survey.seen.area) for name, count in facts.counts.items()])}
+    counts = [(name, f"{count:,}", count / survey.seen.area) for name, count in facts.counts.items()]
+    chart = draw_map({"ground that was seen": (survey.seen, "#e6dcc8")}, points)
+    body = f"""<p>{facts.seen_m2:,.1f} m² were seen, around latitude {place.latitude:.6f},
+longitude {place.longitude:.6f}. Plants scored above {facts.threshold:g}.</p>
+{pages.table(("class", "plants", "per m²"), counts)}
 <h2>Map</h2>
-{pages.picture(draw_map({"ground that was seen": (survey.seen, "#e6dcc8")}, points), "The plants on the ground that was seen")}
+{pages.picture(chart, "The plants on the ground that was seen")}
 <h2>Ground called clean</h2>
 <p>Random places where no {escape(" or ".join(facts.names[one] for one in weeds))} was found.
 If you see weeds here, lower --thresh or train on this field before you spray.</p>

@@ -99,8 +99,10 @@ class Surveyor:
             scale = sheet.mm_per_pixel / (mm_per_pixel or sheet.mm_per_pixel.min())
             if scale.max() > _MOST_ENLARGEMENT:
                 raise BindweedError(
-                    f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
-                    f"{mm_per_pixel or sheet.mm_per_pixel.min():.3g} mm: weeds would be missed, and their ground called clean. Fly lower, or train a model at this scale."
+                    f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a "
+                    "model that works at "
+                    f"{mm_per_pixel or sheet.mm_per_pixel.min():.3g} mm: "
+                    "weeds would be missed, and their ground called clean. Fly lower, or train a model at this scale."
                 )
             self._tilings.append(tiling := Tiling.over(sheet.size, float(scale.max()), work.detector.record))
             for window in tiling.windows:

@@ -94,7 +94,8 @@ def _weeds(path: Path, classes: Sequence[str], known: Sequence[str]) -> tuple[Ge
         )
     if strange := [name for name in written if name not in of_model | wanted]:
         notes.warning(
-            f"Not sprayed: {plural(len(strange), 'plant')} of the added class {some_of(sorted(set(strange)))}. --spray names more."
+            f"Not sprayed: {plural(len(strange), 'plant')} of the added class {some_of(sorted(set(strange)))}. "
+            "--spray names more."
         )
     chosen = np.array([name in wanted for name in written], bool) & ~shapely.is_missing(shapes)
     try:

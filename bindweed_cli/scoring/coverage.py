@@ -23,7 +23,7 @@ class Coverage(NamedTuple):
 
 
 def spray_coverage(labels: Annotations, detections: Annotations, photos: int, sprayed: Sequence[int]) -> list[Coverage]:
-    """Cut each photo into equal upright lanes. A detection opens every lane that it touches, from its top to its bottom."""
+    """Cut each photo into equal upright lanes. A detection opens each lane that it touches, over its own height."""
     weeds = labels[np.isin(labels.classes, sprayed) & ~labels.crowd].clipped().by_photo()
     found = (
         detections[np.isin(detections.classes, sprayed) & (detections.scores > min(THRESHOLDS))].clipped().by_photo()

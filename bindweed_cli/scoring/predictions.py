@@ -146,7 +146,8 @@ def _from_coco(results: list[_Result], truth: Dataset, path: Path) -> Annotation
     if truth.category_ids:
         if strange := set(classes) - set(truth.category_ids):
             raise BindweedError(
-                f"{path} has category_id {min(strange)}, but {truth.source} has {some_of(list(map(str, truth.category_ids)), 8)}."
+                f"{path} has category_id {min(strange)}, but {truth.source} has "
+                f"{some_of(list(map(str, truth.category_ids)), 8)}."
             )
         classes = list(
             map({key: truth.names.index(name) for key, name in truth.category_ids.items()}.__getitem__, classes)
@@ -179,7 +180,8 @@ def _photos_named(written: Sequence[str], truth: Dataset, source: Path) -> Ints:
     )
     if len(claims) < len(truth.photos):
         notes.warning(
-            f"{plural(len(truth.photos) - len(claims), 'labelled photo')} had no predictions; their objects count as misses."
+            f"{plural(len(truth.photos) - len(claims), 'labelled photo')} had no predictions; their "
+            "objects count as misses."
         )
     return photos
 
@@ -201,5 +203,6 @@ def _report_strays(strays: list[str], total: int, truth: Dataset, source: Path) 
         raise BindweedError(f"Nothing in {source} ({some_of(strays)}) is named after a photo of {truth.source}.")
     if strays:
         notes.warning(
-            f"Ignored the predictions for {plural(len(strays), 'photo')} that {truth.source} does not label: {some_of(strays)}."
+            f"Ignored the predictions for {plural(len(strays), 'photo')} that {truth.source} does not label: "
+            f"{some_of(strays)}."
         )

@@ -25,7 +25,8 @@ def write_report(scores: Scores, dataset: Dataset, threshold: float, out: Output
         (one.name, one.curve.labels, one.ap, (tally := one.curve.at(threshold)).precision, tally.recall)
         for one in scores.classes
     ]
-    body = f"""<p>{escape(dataset.source)}: {plural(len(dataset.photos), "photo")}, {plural(scores.overall.labels, "label")}. {scores.method}.
+    body = f"""<p>{escape(dataset.source)}: {plural(len(dataset.photos), "photo")},
+{plural(scores.overall.labels, "label")}. {scores.method}.
 The 95% bootstrap interval over photos, at IoU {scores.iou:g}, is <b>{low:.3f} to {high:.3f}</b>.
 It is too narrow if photos overlap.</p>
 {table(("class", "labels", "AP", f"precision above {threshold:.3f}", "recall"), rows)}

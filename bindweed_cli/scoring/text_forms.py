@@ -58,12 +58,14 @@ def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None
     if best == STANDARD and STANDARD in readings:
         if fits and not fits[STANDARD]:
             notes.warning(
-                f"No prediction overlaps a label. They were read as `{FORMS[STANDARD]}`; --pred-format chooses another form."
+                "No prediction overlaps a label. "
+                f"They were read as `{FORMS[STANDARD]}`; --pred-format chooses another form."
             )
         return readings[STANDARD]
     choices = "; ".join(f"{name} ({FORMS[name]})" for name in readings or FORMS)
     raise BindweedError(
-        f"{faults[0] if faults and not readings else rows.paths[0] + ':'} The columns are unclear. Choose with --pred-format: {choices}."
+        f"{faults[0] if faults and not readings else rows.paths[0] + ':'} The columns are unclear. "
+        f"Choose with --pred-format: {choices}."
     )
 
 

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from bindweed_cli.images import Image
+from bindweed_cli.boxes import Boxes
+from bindweed_cli.images import Image, size_of
 
 Mask = Image
 """(height, width) bytes: 255 on the plant, 0 off it."""
@@ -67,3 +68,29 @@ def clear_vegetation(bgr: Image) -> Mask:
     """Mark what is green beyond doubt, anywhere in a photo."""
     green = (_greenness(bgr) > _SURELY_GREEN) & (bgr[..., 1] > bgr[..., 2])
     return cv2.morphologyEx(green.astype(np.uint8) * 255, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+
+
+def pixel_boxes(boxes: Boxes, image: Image) -> list[list[int]]:
+    size = np.array(size_of(image))
+    corners = boxes.pixels(*size).round().astype(np.int64)
+    starts = corners[:, :2].clip(0, size - 1)
+    return np.hstack([starts, corners[:, 2:].clip(starts + 1, size)]).tolist()
+
+
+def box_mask(image: Image, box: list[int]) -> tuple[Mask | None, float]:
+    """Return the plant in a box, and the share of the ground around the box that is green too."""
+    left, top, right, bottom = box
+    margin = 3 + max(right - left, bottom - top) // 10  # Otsu needs some soil to compare with
+    x, y = max(0, left - margin), max(0, top - margin)
+    if (wider := otsu_mask(image[y : bottom + margin, x : right + margin])) is None:
+        return None, 0
+    mask = np.ascontiguousarray(wider[top - y : bottom - y, left - x : right - x])
+    return mask, (cv2.countNonZero(wider) - cv2.countNonZero(mask)) / max(1, wider.size - mask.size)
+
+
+def boxed(boxes: Boxes, image: Image) -> Mask:
+    """Mark all that lies inside any box."""
+    mask = np.zeros(image.shape[:2], np.uint8)
+    for left, top, right, bottom in pixel_boxes(boxes, image):
+        mask[top:bottom, left:right] = 255
+    return mask

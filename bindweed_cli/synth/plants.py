@@ -9,9 +9,9 @@ import numpy as np
 from bindweed_cli.boxes import Floats, Ints
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import Image, size_of
+from bindweed_cli.images import Image, read_alpha, resize, size_of
 from bindweed_cli.parallel import ordered_map
-from bindweed_cli.synth.masks import Mask, clear_vegetation, otsu_mask
+from bindweed_cli.synth.masks import Mask, box_mask, boxed, clear_vegetation, pixel_boxes
 
 _MOST_SHARED = 0.1  # of a plant's pixels, inside other labels' boxes
 _MOST_GREEN_AROUND = 0.2
@@ -44,6 +44,10 @@ class Survey(NamedTuple):
 def survey(store: PhotoStore, *, judge_ground: bool = True) -> Survey:
     def inspect(photo: int) -> tuple[list[Plant], bool]:
         image, labels = store.pixels(photo), store.labels(photo)
+        if (file := store.dataset.photos[photo]).is_cut_out and (alpha := read_alpha(file.path)) is not None:
+            return [
+                Plant(image, resize(alpha, size_of(image)), (0, 0), int(labels.classes[0]), photo, 0, 0, None)
+            ], False
         return cut_plants(image, labels, photo), not judge_ground or _is_fully_labelled(image, labels)
 
     plants, flaws, complete, held = [], [], [], 0
@@ -58,15 +62,13 @@ def survey(store: PhotoStore, *, judge_ground: bool = True) -> Survey:
 
 
 def _is_fully_labelled(image: Image, labels: Annotations) -> bool:
-    stray = clear_vegetation(image)
-    for left, top, right, bottom in _pixel_boxes(labels, image):
-        stray[top:bottom, left:right] = 0
+    stray = cv2.subtract(clear_vegetation(image), boxed(labels, image))
     return cv2.countNonZero(stray) <= _MOST_STRAY * stray.size
 
 
 def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
     """Return a plant for every label. One that cannot be told from the soil has its whole box as mask."""
-    boxes = _pixel_boxes(labels, image)
+    boxes = pixel_boxes(labels, image)
     cover = np.zeros(image.shape[:2], np.uint16)
     for left, top, right, bottom in boxes:
         cover[top:bottom, left:right] += 1
@@ -74,7 +76,7 @@ def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
     for row, (left, top, right, bottom) in enumerate(boxes):
         pixels, outline = image[top:bottom, left:right].copy(), labels.outlines[row]
         mask, green_around = (
-            (_outline_mask(outline, image, boxes[row]), 0.0) if outline else _box_mask(image, boxes[row])
+            (_outline_mask(outline, image, boxes[row]), 0.0) if outline else box_mask(image, boxes[row])
         )
         flaw = None
         if mask is None or labels.crowd[row] or cv2.countNonZero(mask) < max(8, 0.02 * mask.size):
@@ -90,25 +92,6 @@ def cut_plants(image: Image, labels: Annotations, photo: int) -> list[Plant]:
         soil = float(np.mean(cv2.mean(pixels, 255 - mask)[:3]))
         plants.append(Plant(pixels, mask, (left, top), int(labels.classes[row]), photo, slack, soil, flaw))
     return plants
-
-
-def _pixel_boxes(labels: Annotations, image: Image) -> list[list[int]]:
-    size = np.array(size_of(image))
-    corners = labels.pixels(*size).round().astype(np.int64)
-    starts = corners[:, :2].clip(0, size - 1)
-    result: list[list[int]] = np.hstack([starts, corners[:, 2:].clip(starts + 1, size)]).tolist()
-    return result
-
-
-def _box_mask(image: Image, box: list[int]) -> tuple[Mask | None, float]:
-    """Return the plant in a box, and the share of the ground around the box that is green too."""
-    left, top, right, bottom = box
-    margin = 3 + max(right - left, bottom - top) // 10  # Otsu needs some soil to compare with
-    x, y = max(0, left - margin), max(0, top - margin)
-    if (wider := otsu_mask(image[y : bottom + margin, x : right + margin])) is None:
-        return None, 0
-    mask = np.ascontiguousarray(wider[top - y : bottom - y, left - x : right - x])
-    return mask, (cv2.countNonZero(wider) - cv2.countNonZero(mask)) / max(1, wider.size - mask.size)
 
 
 def _outline_mask(polygons: list[Floats], image: Image, box: list[int]) -> Mask:

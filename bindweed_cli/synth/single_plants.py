@@ -9,7 +9,7 @@ import numpy as np
 from bindweed_cli.boxes import Boxes, Floats
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.images import read_reduced, resize, shrunk, size_of
+from bindweed_cli.images import read_alpha, read_reduced, resize, shrunk, size_of
 from bindweed_cli.parallel import ordered_map
 from bindweed_cli.synth.masks import otsu_mask
 
@@ -18,24 +18,33 @@ _SIDE = 600
 
 def label_by_folder(photos: Sequence[Photo], source: str) -> Dataset:
     """Give each photo one box, around its vegetation, with its folder's name as the class."""
-    found = dict(zip(photos, ordered_map(_plant_box, photos), strict=True))
-    if bare := [photo.path for photo, box in found.items() if box is None]:
+    found = dict(zip(photos, ordered_map(_plant_in, photos), strict=True))
+    if bare := [photo.path for photo, plant in found.items() if plant is None]:
         notes.warning(f"Rejected {plural(len(bare), 'photo')} with no green plant: {some_of(bare)}.")
-    boxes = {photo: box for photo, box in found.items() if box is not None}
-    if not boxes:
+    plants = {photo: plant for photo, plant in found.items() if plant is not None}
+    if not plants:
         raise BindweedError(f"{source} has no photo in which a green plant stands out from the soil.")
-    names = tuple(sorted({class_of(photo) for photo in boxes}))
-    labels = Boxes.of(list(boxes.values()), [names.index(class_of(photo)) for photo in boxes])
-    return Dataset(source, names, list(boxes), Annotations.build(labels, np.arange(len(boxes))))
+    names = tuple(sorted({class_of(photo) for photo in plants}))
+    labels = Boxes.of([box for box, _ in plants.values()], [names.index(class_of(photo)) for photo in plants])
+    return Dataset(
+        source,
+        names,
+        [photo._replace(is_cut_out=is_cut_out) for photo, (_, is_cut_out) in plants.items()],
+        Annotations.build(labels, np.arange(len(plants))),
+    )
 
 
 def class_of(photo: Photo) -> str:
     return os.path.basename(os.path.dirname(os.path.abspath(photo.path)))
 
 
-def _plant_box(photo: Photo) -> Floats | None:
+def _plant_in(photo: Photo) -> tuple[Floats, bool] | None:
+    """Return the plant's box, and whether the photo's own transparency marks it."""
     image, header = read_reduced(photo.path, lambda size: shrunk(size, _SIDE))
-    if (mask := otsu_mask(resize(image, shrunk(header.size, _SIDE)))) is None:
+    alpha = read_alpha(photo.path)
+    if (
+        mask := otsu_mask(resize(image, shrunk(header.size, _SIDE))) if alpha is None else alpha
+    ) is None or not mask.any():
         return None
     x, y, width, height = cv2.boundingRect(mask)
-    return (np.array([x - 1, y - 1, x + width + 1, y + height + 1]) / (size_of(mask) * 2)).clip(0, 1)
+    return (np.array([x - 1, y - 1, x + width + 1, y + height + 1]) / (size_of(mask) * 2)).clip(0, 1), alpha is not None

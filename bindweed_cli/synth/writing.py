@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from bindweed_cli.datasets.manifest import MANIFEST, format_manifest
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.yolo import format_labels
-from bindweed_cli.drawing import SHEET_PICTURES, sheet, thumbnail
+from bindweed_cli.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.errors import BindweedError, notes, plural
 from bindweed_cli.files import StrPath
 from bindweed_cli.images import Image, encode_jpeg
@@ -29,7 +30,7 @@ from bindweed_cli.synth.scene import Scene
 from bindweed_cli.synth.single_plants import class_of, label_by_folder
 
 Job = Callable[[np.random.Generator], Scene]
-PREVIEW, LIST, NAMES = "preview.jpg", "train.txt", "obj.names"
+LIST, NAMES = "train.txt", "obj.names"
 
 
 def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
@@ -45,7 +46,11 @@ def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
                 f"{source} has photos but no labels. Label them, or sort single-plant photos into a folder per class."
             )
         labelled.append(renamed(label_by_folder(single, source), reader.class_map))
-    return joined(labelled).with_pixels()
+    # Bare soil has no classes of its own, and fits any.
+    names = next((one.names for one in labelled if len(one.labels)), ())
+    return joined(
+        [one if len(one.labels) or not names else replace(one, names=names) for one in labelled]
+    ).with_pixels()
 
 
 def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[Job]:
@@ -55,24 +60,26 @@ def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[J
     reasons = "; ".join(f"{count:,} {flaw}" for flaw, count in Counter(flaws).most_common())
     if not plants:
         raise BindweedError(
-            f"No plant of {store.dataset.source} can be cut out ({reasons or 'no boxes'}). Synthesis needs green plants on soil."
+            f"No plant of {store.dataset.source} can be cut out ({reasons or 'no boxes'}). "
+            "Synthesis needs green plants on soil."
         )
     if flaws:
         notes.info(f"Rejected {plural(len(flaws), 'plant')} as sources: {reasons}.")
+    photos = store.dataset.photos
+    if not len(complete):
+        raise BindweedError(
+            f"{store.dataset.source} has no ground to paste on: "
+            "plants outside a photo's boxes would be taught as background. "
+            "Label one photo fully, or add one of bare soil with an empty label file."
+        )
     if recipe == "paper":
         paper = PaperRecipe(store)
         pairs = balanced_pairs(np.array([plant.class_id for plant in plants]), count, rng)
-        return [
-            partial(paper.scene, plant=plants[first], base=plants[second].photo)
-            for first, second in sorted(pairs.tolist(), key=lambda pair: pair[1])
-        ]
-    if len(complete) < len(store):
-        left_out = f"{plural(len(store) - len(complete), 'photo')} with vegetation outside the boxes"
-        if not len(complete):
-            raise BindweedError(
-                f"There are only {left_out}, which would teach that plants are background. Label one photo fully, or add one of bare soil with an empty label file."
-            )
-        notes.info(f"Not used as ground: {left_out}.")
+        bases = [int(rng.choice(complete)) if photos[plant.photo].is_cut_out else plant.photo for plant in plants]
+        by_base = sorted(pairs.tolist(), key=lambda pair: bases[pair[1]])
+        return [partial(paper.scene, plant=plants[first], base=bases[second]) for first, second in by_base]
+    if left_out := sum(not photo.is_cut_out for photo in photos) - len(complete):
+        notes.info(f"Not used as ground: {plural(left_out, 'photo')} with vegetation outside the boxes.")
     field = FieldRecipe(supply)
     return [
         partial(field.scene, photo=photo)

@@ -32,6 +32,7 @@ from bindweed_cli.training.run import CHECKPOINT, FILES, Progress, Report, train
 from bindweed_cli.training.trainer import Recipe, Trainer, checkpoint_facts
 
 _VALID_SHARE = 0.2
+_PLENTY_OF_BOXES = 3000
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Request:
     init: str | None
     size: Size | None
     recipe: str
-    synth: bool
+    synth: bool | None
     minutes: float | None
     steps: int | None
     mm_per_pixel: float | None
@@ -70,7 +71,8 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
     if len(dataset.names) != network.classes or (earlier and list(dataset.names) != earlier.names):
         expected = some_of(earlier.names) if earlier else f"classes={network.classes}"
         raise BindweedError(
-            f"{dataset.source} has {plural(len(dataset.names), 'class')} ({some_of(dataset.names)}), but {network.source} has {expected}."
+            f"{dataset.source} has {plural(len(dataset.names), 'class')} ({some_of(dataset.names)}), but "
+            f"{network.source} has {expected}."
         )
     valid = conformed(valid, dataset.names, dataset.source)
     record = Record.of(network, dataset.names)
@@ -97,7 +99,8 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
             notes.info("That run is finished. A larger --minutes or --steps would carry it on.")
             return progress, iter(())
     notes.info(
-        f"Training at {record.size[0]}x{record.size[1]} on {plural(len(dataset.photos), 'photo')} with {plural(len(dataset.labels), 'box')}, "
+        f"Training at {record.size[0]}x{record.size[1]} on {plural(len(dataset.photos), 'photo')} with "
+        f"{plural(len(dataset.labels), 'box')}, "
         f"validating on {len(valid.photos):,}, on the {trainer.device}."
     )
     return progress, train(trainer, record, valid, progress, out, started)
@@ -120,7 +123,8 @@ def _train_and_valid(request: Request, reader: Reader, seed: int) -> tuple[Datas
     seen = {path for shown in photos_shown(dataset) for path in shown}
     if leaked := [photo.path for photo in valid.photos if os.path.abspath(photo.path) in seen]:
         notes.warning(
-            f"The validation score will be too high: training sees {plural(len(leaked), 'photo')} of it ({some_of(leaked)})."
+            "The validation score will be too high: "
+            f"training sees {plural(len(leaked), 'photo')} of it ({some_of(leaked)})."
         )
     return dataset, valid
 
@@ -161,7 +165,7 @@ def _recipe(
     if name == "paper":
         return ClassicRecipe.of_paper(network, store), PAPER_STEPS
     synthesis = None
-    if request.synth:
+    if request.synth or request.borrow or (request.synth is None and len(store.dataset.labels) < _PLENTY_OF_BOXES):
         borrowed = [
             conformed(reader.load([path], "train").with_pixels(), record.names, store.dataset.source)
             for path in request.borrow

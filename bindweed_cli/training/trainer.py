@@ -46,7 +46,8 @@ class Trainer:
     def __init__(self, module: DarknetModule, recipe: Recipe, device: str, seed: int) -> None:
         if device not in ("auto", "cpu") and not torch.cuda.is_available():
             raise BindweedError(
-                f"Device {device} does not work here: torch finds no GPU. Install the NVIDIA driver, or use --device cpu."
+                f"Device {device} does not work here: torch finds no GPU. "
+                "Install the NVIDIA driver, or use --device cpu."
             )
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         self.scoring_device: Device = "cpu" if self.device == "cpu" else "auto"

@@ -19,7 +19,7 @@ from bindweed_cli.video.tracking import Tracker, Tracks
 
 
 def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Iterator[tuple[Frame, Tracks, Tracker]]:
-    """Follow a video's plants and yield each frame's. What was recorded is kept when a camera stops, or the user does."""
+    """Follow a video's plants and yield each frame's. What was recorded is kept if the source fails or is stopped."""
     out.claim([f"{name}.jsonl", f"{name}.mp4"][: 1 + work.pictures])
     names = work.detector.names
     tracker, writer, ending = Tracker(len(names)), None, None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bindweed_cli.boxes import Boxes, Flags, Floats, Ints, area, intersection, iou
+from bindweed_cli.detect.suppression import best_class_only
 from bindweed_cli.images import Image
 from bindweed_cli.video.motion import GroundMotion
 
@@ -50,7 +51,7 @@ class Tracker:
             ~tracks.are_plants & (tracks.chances - tracks.sightings > _MOST_UNSEEN)
         )
         self._gone += self._count(tracks[is_over])
-        tracks, found = tracks[~is_over], _one_class_each(found.clipped())
+        tracks, found = tracks[~is_over], best_class_only(found.clipped())
         in_view = tracks.xyxy.clip(0, 1)
         rows, matched = _pair(in_view, found.xyxy)
         seen = np.isin(np.arange(len(tracks)), rows)
@@ -81,12 +82,6 @@ class Tracker:
         self._next_id += len(boxes)
         votes = (boxes.classes[:, None] == np.arange(self._classes)) * boxes.scores[:, None]
         return Tracks(boxes.xyxy, boxes.classes, boxes.scores, ids, votes, once, once.copy())
-
-
-def _one_class_each(boxes: Boxes) -> Boxes:
-    """Keep the best class of a box that was reported under several."""
-    ranked = boxes[np.argsort(-boxes.scores, kind="stable")]
-    return ranked[~np.triu(iou(ranked.xyxy[:, None], ranked.xyxy) > 0.7, 1).any(axis=0)]
 
 
 def _pair(expected: Floats, found: Floats) -> tuple[Ints, Ints]:

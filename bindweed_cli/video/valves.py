@@ -39,7 +39,7 @@ class Valve:
     def commands(self, wanted: Iterable[Span], spared: Iterable[Span], travel: Travel, ahead_s: float) -> list[Event]:
         """Return the commands that fall due within `ahead_s`, or are already overdue."""
         if travel.speed < _STANDING_M_PER_S:  # a standing boom would flood one spot
-            self.settled = min(self.settled, travel.position)
+            self.settled = travel.position
             return [self.shut(travel.now_s)] if self._is_open else []
         horizon = travel.position + travel.speed * (travel.now_s - travel.time_s + self._delay_s + ahead_s)
         spans = [

@@ -186,11 +186,11 @@ def test_sets_are_joined_by_name_and_a_mismatch_names_its_cure():
 
 def test_a_blank_line_among_names_is_not_guessed_at():
     assert read_names(write("a.names", "\ufeffsugar beet \r\nweed\r\n\r\n")) == ("sugar beet", "weed")
-    with pytest.raises(BindweedError, match=r"a\.names:2: a blank line"):
+    with pytest.raises(BindweedError, match=r"a\.names: name 2 is blank"):
         read_names(write("a.names", "beet\n\nweed"))
 
 
-@given(st.lists(st.from_regex(r"[\w<&=#]+( [\w'$]+)?", fullmatch=True), min_size=1, max_size=5).map(tuple))
+@given(st.lists(st.from_regex(r"[a-zé草<&=#]+( [0-9'$]+)?", fullmatch=True), min_size=1, max_size=5).map(tuple))
 def test_names_round_trip(names):
     assert read_names(write("a.names", format_names(names))) == names
 
@@ -217,3 +217,16 @@ def test_a_damaged_file_loads_or_gives_our_error(name, place, cut, text):
         dataset = load(write(name, SAMPLES[name][:start] + text + SAMPLES[name][start + cut :]))
         assert np.isfinite(dataset.labels.xyxy).all()
         assert (dataset.labels.classes < len(dataset.names)).all()
+
+
+def test_sub_folders_that_number_their_classes_differently_are_not_mixed():
+    for folder, names in (("set/may", "beet\nweed"), ("set/june", "weed\nbeet")):
+        photo(f"{folder}/1.jpg", label=BOX), write(f"{folder}/classes.txt", names)
+    with pytest.raises(BindweedError, match="a set of its own"):
+        load("set")
+
+
+def test_predictions_inside_a_set_are_not_taken_for_labels(bindweed):
+    photo("set/a.jpg", label=BOX)
+    bindweed("detect", "set", "--out", "set/predictions")
+    assert (names_of(load("set")), load("set").names) == (["a.jpg"], ("class_0",))

@@ -124,7 +124,8 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
         "huge.tif", "w", "GTiff", 60_000, 60_000, 3, *UTM, "uint8", tiled=True, sparse_ok=True, bigtiff="yes"
     ) as file:
         file.write(ground(512, 512, [(100, 204)]).transpose(2, 0, 1), window=((51_200, 51_712), (55_040, 55_552)))
-    code = "from bindweed_cli.commands.main import main; main(standalone_mode=False); print(open('/proc/self/status').read())"
+    code = "from bindweed_cli.commands.main import main; main(standalone_mode=False)"
+    code += "; print(open('/proc/self/status').read())"
     printed = subprocess.run(
         [sys.executable, "-c", code, "survey", "huge.tif", "--out", "out", "--model", blob_model()],
         capture_output=True,

@@ -104,7 +104,8 @@ def test_coco_equals_pycocotools(bindweed, seed):
 
 @pytest.mark.parametrize("protocol", ["voc", "darknet", "coco"])
 def test_a_difficult_object_is_neither_wanted_nor_wrong(bindweed, protocol):
-    box = "<object><name>weed</name><difficult>{}</difficult><bndbox><xmin>{}</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>10</ymax></bndbox></object>"
+    box = "<object><name>weed</name><difficult>{}</difficult>"
+    box += "<bndbox><xmin>{}</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>10</ymax></bndbox></object>"
     objects = box.format(0, 0, 10) + box.format(1, 40, 50) + box.format(1, 80, 90)
     write("gt/a.xml", f"<annotation><size><width>100</width><height>10</height></size>{objects}</annotation>")
     write("pred/a.txt", "0 .45 .5 .1 1 .9\n0 .05 .5 .1 1 .8")

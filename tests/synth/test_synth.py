@@ -146,3 +146,20 @@ def test_the_same_seed_gives_the_same_files_for_any_worker_count(bindweed, scene
     assert first["synth_000000.jpg"] != other["synth_000000.jpg"]
     assert len(Reader().load(["out/train.txt"]).photos) == 5
     assert not Reader().load(["out"]).unlabelled
+
+
+@pytest.mark.parametrize("recipe", ["field", "paper"])
+def test_transparent_cut_outs_go_on_the_users_bare_soil(bindweed, recipe):
+    cv2.imwrite(
+        str(write("plants/red dock/1.png")), cv2.circle(np.zeros((80, 80, 4), np.uint8), (40, 40), 25, (*RED, 255), -1)
+    )
+    cv2.imwrite(str(write("soil/1.txt").with_suffix(".png")), disc(None))
+    bindweed("synth", "plants", "soil", "--out", "out", "--recipe", recipe, "--count", 3)
+    made = Reader().load(["out"])
+    assert made.names == ("red dock",)
+    assert len(made.labels) >= 3
+    for index, one in enumerate(made.photos):
+        image = cv2.imread(one.path).astype(int)
+        x, y = (made.labels.of_photo(index).cxcywh[:, :2] * 240).astype(int).T
+        assert (image[y, x, 2] > 1.5 * image[y, x, 1]).all()
+        assert image.max(axis=2).min() > 15

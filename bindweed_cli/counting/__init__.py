@@ -1,0 +1,1 @@
+"""Counts and cover, per photo and per plot."""

@@ -1,0 +1,1 @@
+"""From unlabelled photos to the few worth labelling, with draft boxes."""
