@@ -3,11 +3,10 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.parallel import Item, Result, in_streams
+from bindweed_cli.parallel import Item, Result, batched, in_streams
 
 _ITEMS_PER_TASK = 4
 
@@ -16,10 +15,10 @@ def spread(
     work: Callable[[Item], Result], items: Iterable[Item], address: str | None, workers: int | None = None
 ) -> Iterator[Result]:
     """Map in order: on the cluster at `address` if there is one, and otherwise here."""
-    return _on_ray(work, iter(items), address) if address else in_streams(work, items, workers)
+    return _on_ray(work, items, address) if address else in_streams(work, items, workers)
 
 
-def _on_ray(work: Callable[[Item], Result], items: Iterator[Item], address: str) -> Iterator[Result]:
+def _on_ray(work: Callable[[Item], Result], items: Iterable[Item], address: str) -> Iterator[Result]:
     import ray
 
     if address == "local":  # Ray would take it as an order to start a cluster that listens on every interface
@@ -36,11 +35,12 @@ def _on_ray(work: Callable[[Item], Result], items: Iterator[Item], address: str)
         stored = ray.put(work)
         ahead = 2 * int(ray.cluster_resources().get("CPU", 1))
         pending: deque[Any] = deque()
-        while (batch := list(islice(items, _ITEMS_PER_TASK))) or pending:
-            if batch:
-                pending.append(task.remote(stored, batch))
-            if not batch or len(pending) > ahead:
+        for batch in batched(items, _ITEMS_PER_TASK):
+            pending.append(task.remote(stored, batch))
+            if len(pending) > ahead:
                 yield from ray.get(pending.popleft())
+        while pending:
+            yield from ray.get(pending.popleft())
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", error)
         raise BindweedError(

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from bindweed_cli.boxes import Boxes, Ints
-from bindweed_cli.images import Image, encode_jpeg, resize, size_of
+from bindweed_cli.images import Image, encode_jpeg, size_of, with_longer_side
 from bindweed_cli.names import Names
 from bindweed_cli.photo_files import ANNOTATED
 
@@ -80,9 +80,7 @@ def encode_annotated(picture: Image) -> bytes:
 
 
 def thumbnail(image: Image, boxes: Boxes, names: Names) -> Image:
-    scale = SHEET_CELL / max(image.shape[:2])
-    size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-    return annotate(resize(image, size), boxes, names, scores=False)
+    return annotate(with_longer_side(image, SHEET_CELL), boxes, names, scores=False)
 
 
 def sheet(thumbnails: Sequence[Image]) -> bytes:

@@ -39,6 +39,17 @@ def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, 
     return pixels, header
 
 
+def read_small(path: StrPath, longest: int) -> Image:
+    """Load a photo reduced, if need be, to this longer side."""
+    pixels, header = read_reduced(path, lambda size: shrunk(size, longest))
+    return resize(pixels, shrunk(header.size, longest))
+
+
+def at_least(pixels: Image, path: StrPath, size: Size) -> Image:
+    """Return a photo's pixels, decoded again if these are smaller than `size`."""
+    return pixels if max(size_of(pixels)) >= max(size) else read_reduced(path, lambda _: size)[0]
+
+
 def read_alpha(path: StrPath) -> Image | None:
     """Return a photo's upright opacity as (height, width) bytes, or None if nothing in it is transparent."""
     with PIL.Image.open(path) as photo:
@@ -61,6 +72,11 @@ def resize(image: Image, size: Size) -> Image:
     while image.shape[1] >= 2 * size[0] + size[0] // 2 and image.shape[0] >= 2 * size[1] + size[1] // 2:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
     return image if size_of(image) == size else cv2.resize(image, size)
+
+
+def with_longer_side(image: Image, side: int) -> Image:
+    scale = side / max(size_of(image))
+    return resize(image, (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))))
 
 
 def size_of(image: Image) -> Size:

@@ -8,18 +8,31 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import StrPath, write_whole
 
 _LEDGER_HEADER = b"bindweed output 1\n"
 
 
+def is_replaceable(path: StrPath, signature: bytes) -> bool:
+    """Tell whether a path is free, or holds a file with `signature` near its start."""
+    if not os.path.isfile(path):
+        return True
+    with open(path, "rb") as file:
+        start = file.read(8192)
+    return signature in start or not (start or os.fspath(path).endswith(".txt"))  # an empty .txt is a label file
+
+
 def check_replaceable(path: StrPath, signature: bytes) -> None:
-    """Refuse a path that holds anything but a file with `signature` near its start."""
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if signature not in file.read(8192):
-                raise _in_the_way(path)
+    if not is_replaceable(path, signature):
+        raise _in_the_way(path)
+
+
+def may_draw(path: StrPath, signature: bytes) -> bool:
+    """For a picture on the side: one that is in the way, such as Darknet's own, must not stop the real work."""
+    if not (is_free := is_replaceable(path, signature)):
+        notes.warning(f"{path} was not written by bindweed, so it is left as it is. Delete it to get a new one.")
+    return is_free
 
 
 def replace_own(path: StrPath, data: bytes, signature: bytes) -> None:

@@ -15,7 +15,7 @@ from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.writing import FORMS, write_splits
 from bindweed_cli.errors import plural
-from bindweed_cli.outputs import OutputFolder, check_replaceable, replace_own
+from bindweed_cli.outputs import OutputFolder, may_draw, replace_own
 from bindweed_cli.photo_files import ANNOTATED
 
 _SHOWN_PER_KIND = 10
@@ -94,8 +94,6 @@ def check_(
     Example:
       bindweed data check photos/train photos/valid
     """
-    if not labels_only:
-        check_replaceable(sheet, ANNOTATED)
     splits = _splits(datasets, reader)
     for dataset in splits.values():
         if not (dataset.photos or dataset.unlabelled or dataset.faults):
@@ -118,7 +116,7 @@ def check_(
         click.echo(f"\n{plural(len(faults), 'fault')}: {summary}." if faults else "\nNo faults.")
         if max(counts.values(), default=0) > _SHOWN_PER_KIND:
             tell(f"Only the first {_SHOWN_PER_KIND} of each kind are listed; --json has them all.")
-    if not labels_only and (picture := sample_sheet(splits, faults)):
+    if not labels_only and may_draw(sheet, ANNOTATED) and (picture := sample_sheet(splits, faults)):
         replace_own(sheet, picture, ANNOTATED)
         tell(f"Drew some of the photos in {sheet}.")
     if any(fault.fatal for fault in faults):

@@ -17,6 +17,7 @@ from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.network import read_network
+from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.lists import DataFile
@@ -30,9 +31,10 @@ from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import write_whole
 from bindweed_cli.images import read_photo, size_of
 from bindweed_cli.models import DarknetModel, class_names, read_darknet_model
-from bindweed_cli.names import Names
-from bindweed_cli.outputs import check_replaceable, replace_own
+from bindweed_cli.names import Names, numbered, read_names
+from bindweed_cli.outputs import check_replaceable, may_draw, replace_own
 from bindweed_cli.photo_files import ANNOTATED
+from bindweed_cli.record import Record
 from bindweed_cli.scoring.darknet_report import map_report
 from bindweed_cli.scoring.scores import SCORE_FLOOR
 
@@ -81,10 +83,6 @@ def _device(function: Callable[..., None]) -> Callable[..., None]:
     )(options.device(function))
 
 
-def _model(data: Path, cfg: Path, weights: Path, *, letterbox: bool = False) -> DarknetModel:
-    return read_darknet_model(cfg, weights, DataFile(data).file("names")).as_darknet_runs_it(letterbox=letterbox)
-
-
 def _labelled(data: Path, split: str, names: Names, cfg: Path) -> Dataset:
     return conformed(_READER.load([data], split).with_pixels(), names, str(cfg))
 
@@ -114,9 +112,14 @@ def test(
     Example:
       bindweed detector test obj.data net.cfg net.weights -ext_output -out result.json < photos.txt
     """
-    model = _model(data, cfg, weights, letterbox=letter_box)
-    detector, names = Detector(model.to_onnx(), str(cfg), device), model.record.names
-    check_replaceable(_PICTURE, ANNOTATED)
+    network, names_file = read_network(cfg), DataFile(data).file("names")
+    given = read_names(names_file) if names_file else ()
+    if given and len(given) != network.classes:  # as in Darknet, this stops `map` but not `test`
+        notes.warning(f"{names_file} names {len(given)} classes, but {cfg} has {network.classes}.")
+    names = given[: network.classes] + numbered(network.classes)[len(given) :]
+    model = DarknetModel(network, read_weights(weights, network), Record.of(network, names))
+    detector = Detector(model.as_darknet_runs_it(letterbox=letter_box).to_onnx(), str(cfg), device)
+    draws = may_draw(_PICTURE, ANNOTATED)
     if out:
         check_replaceable(out, reports.JSON_SIGNATURE)
     shown = np.array([not name.startswith("dont_show") for name in names])
@@ -131,7 +134,8 @@ def test(
                 click.echo(reports.photo_heading(model.network, path, milliseconds), nl=False)
                 click.echo(reports.text_lines(boxes, names, size_of(pixels), with_boxes=ext_output), nl=False)
                 frames.append(reports.json_frame(number, path, boxes[boxes.scores > SCORE_FLOOR], names))
-                write_whole(_PICTURE, encode_annotated(annotate(pixels, boxes, names)))
+                if draws:
+                    write_whole(_PICTURE, encode_annotated(annotate(pixels, boxes, names)))
                 if save_labels:
                     _save_labels(path, boxes)
             except BindweedError as error:
@@ -183,7 +187,7 @@ def map_(
     Example:
       bindweed detector map obj.data net.cfg net.weights -points 11
     """
-    model = _model(data, cfg, weights)
+    model = read_darknet_model(cfg, weights, DataFile(data).file("names")).as_darknet_runs_it()
     if letter_box and not model.record.letterbox:
         notes.warning("As in Darknet, map ignores -letter_box. Put letter_box=1 in the cfg.")
     scores = score_model(

@@ -1,5 +1,5 @@
 import statistics
-import time
+import timeit
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,14 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pipeline import detect_dataset
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import write_whole
 from bindweed_cli.images import read_reduced
 from bindweed_cli.models import DarknetModel, is_onnx, locate_model, read_darknet_model
 from bindweed_cli.record import Record
 from bindweed_cli.scoring.scores import SCORE_FLOOR, score_annotations
+
+Measures = dict[str, float | None]
 
 
 @click.command("export")
@@ -59,16 +61,10 @@ def command(
     source = read_darknet_model(cfg, weights, names)
     if size:
         source = _resized(source, size)
-    data, comparison = source.to_onnx(half=fp16), {}
+    data = source.to_onnx(half=fp16)
+    comparison: dict[str, Measures] = {}
     if calibration:
-        from bindweed_cli.export.quantisation import quantise
-
-        source.network.require_heads()
-        reader = Reader()
-        valid = conformed(reader.load([calibration], "valid").with_pixels(), source.record.names, str(cfg))
-        comparison["float"] = _measure(data, valid)
-        data = quantise(data, source.record, reader.load([calibration], "train").with_pixels())
-        comparison["int8"] = _measure(data, valid)
+        data, comparison = _quantised(data, source, calibration)
     write_whole(out, data)
     if as_json:
         print_json({"path": str(out), "bytes": len(data)} | comparison)
@@ -85,12 +81,25 @@ def _resized(model: DarknetModel, size: tuple[int, int]) -> DarknetModel:
     return replace(model, network=resized, record=Record.of(resized, model.record.names))
 
 
-def _measure(model: bytes, dataset: Dataset) -> dict[str, float]:
+def _quantised(model: bytes, source: DarknetModel, path: Path) -> tuple[bytes, dict[str, Measures]]:
+    """Calibrate on the set's training photos, and score on its validation ones if its labels fit the model."""
+    from bindweed_cli.export.quantisation import quantise
+
+    source.network.require_heads()
+    parts = Reader().splits(path, "train").values()
+    if not (photos := [photo.path for part in parts for photo in part.photos + part.unlabelled if photo.exists]):
+        raise BindweedError(f"{path} has no photos to calibrate on.")
+    quantised, valid = quantise(model, source.record, photos), None
+    try:
+        valid = conformed(Reader().load([path], "valid").with_pixels(), source.record.names, source.network.source)
+    except BindweedError:
+        notes.warning(f"mAP is not measured: `bindweed map` finds no sound labels for this model in {path}.")
+    return quantised, {"float": _measure(model, photos[0], valid), "int8": _measure(quantised, photos[0], valid)}
+
+
+def _measure(model: bytes, photo: str, valid: Dataset | None) -> Measures:
     detector = Detector(model, "the export", "cpu")
-    scores = score_annotations(dataset.labels, detect_dataset(detector, dataset, SCORE_FLOOR), dataset.names)
-    frame, seconds = read_reduced(dataset.photos[0].path, detector.needed_size)[0], []
-    for _ in range(15):
-        start = time.perf_counter()
-        detector(frame)
-        seconds.append(time.perf_counter() - start)
-    return {"map": scores.map, "ms": 1000 * statistics.median(seconds)}
+    scores = valid and score_annotations(valid.labels, detect_dataset(detector, valid, SCORE_FLOOR), valid.names)
+    frame = read_reduced(photo, detector.needed_size)[0]
+    seconds = timeit.repeat(lambda: detector(frame), number=1, repeat=15)
+    return {"map": scores.map if scores else None, "ms": 1000 * statistics.median(seconds)}

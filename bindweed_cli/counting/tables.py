@@ -11,7 +11,7 @@ from bindweed_cli.counting.plots import Place
 from bindweed_cli.detect.suppression import best_class_only
 from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import read_reduced, shrunk
+from bindweed_cli.images import at_least, read_reduced, shrunk
 from bindweed_cli.names import Names
 from bindweed_cli.photo_files import check_not_annotated
 
@@ -32,8 +32,7 @@ def count_photo(place: Place, detector: AnyDetector, threshold: float | None) ->
         pixels, header = read_reduced(place.photo, detector.needed_size)
         check_not_annotated(place.photo, header)
         boxes = best_class_only(detector(pixels, threshold)).clipped()
-        if max(pixels.shape) < max(shrunk(header.size, _COVER_SIDE)):
-            pixels = read_reduced(place.photo, lambda size: shrunk(size, _COVER_SIDE))[0]
+        pixels = at_least(pixels, place.photo, shrunk(header.size, _COVER_SIDE))
     except BindweedError as error:
         return Counted(place, np.zeros(classes, np.int64), np.zeros(classes), str(error))
     return Counted(place, np.bincount(boxes.classes, minlength=classes), cover(pixels, boxes, classes))

@@ -11,7 +11,7 @@ from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import read_reduced, shrunk
+from bindweed_cli.images import read_reduced, read_small
 from bindweed_cli.parallel import in_streams
 from bindweed_cli.photo_files import Size
 from bindweed_cli.scoring.matching import overlapping_pairs
@@ -68,7 +68,7 @@ def sample_sheet(splits: Mapping[str, Dataset], faults: Sequence[Fault]) -> byte
     )
     pictures = [
         thumbnail(
-            read_reduced(one.photos[index].path, lambda size: shrunk(size, SHEET_CELL))[0],
+            read_small(one.photos[index].path, SHEET_CELL),
             one.labels.of_photo(index),
             one.names,
         )

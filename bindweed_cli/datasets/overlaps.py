@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from bindweed_cli.boxes import Floats
-from bindweed_cli.images import Image, read_reduced, resize, shrunk
+from bindweed_cli.images import Image, read_small, with_longer_side
 from bindweed_cli.parallel import ordered_map
 
 _SIDE, _FEATURES = 448, 400
@@ -36,12 +36,7 @@ def overlapping_photos(paths: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _features(path: str) -> list[_Features]:
-    image, header = read_reduced(path, lambda size: shrunk(size, _SIDE))
-    scale = _SIDE / max(header.size)
-    grey = cv2.cvtColor(
-        resize(image, (max(1, round(header.size[0] * scale)), max(1, round(header.size[1] * scale)))),
-        cv2.COLOR_BGR2GRAY,
-    )
+    grey = cv2.cvtColor(with_longer_side(read_small(path, _SIDE), _SIDE), cv2.COLOR_BGR2GRAY)
     orb = cv2.ORB.create(_FEATURES, nlevels=3, edgeThreshold=19, fastThreshold=7)
     found = []
     for view in (grey, cv2.flip(grey, 1)):

@@ -21,11 +21,11 @@ from bindweed_cli.files import StrPath
 from bindweed_cli.images import Image, size_of
 from bindweed_cli.models import fitting_names, is_onnx, locate_model, read_darknet_model
 from bindweed_cli.names import Names
-from bindweed_cli.parallel import cores
+from bindweed_cli.parallel import batched, cores
 from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record
 
-_GPU_BATCH = 16
+_GPU_BATCH = 8
 
 
 class Detector:
@@ -48,6 +48,10 @@ class Detector:
     def names(self) -> Names:
         return self.record.names
 
+    @property
+    def batch_size(self) -> int:
+        return 1 if self.device == "cpu" else _GPU_BATCH  # a CPU gains nothing from batches
+
     def __call__(self, image: Image, threshold: float | None = None) -> Boxes:
         """Find the objects in BGR or grey bytes, best first. The threshold defaults to the model's."""
         return self.batch([image], threshold)[0]
@@ -55,10 +59,9 @@ class Detector:
     def batch(self, images: Sequence[Image] | Image, threshold: float | None = None) -> list[Boxes]:
         """Do the same for a list of images of any sizes, or an array of (count, height, width, 3)."""
         threshold = self.record.threshold if threshold is None else threshold
-        step = 1 if self.device == "cpu" else _GPU_BATCH  # a CPU gains nothing from batches
         found = []
-        for start in range(0, len(images), step):
-            fitted = [fit(self._prepared(image), self.record) for image in images[start : start + step]]
+        for some in batched(images, self.batch_size):
+            fitted = [fit(self._prepared(image), self.record) for image in some]
             for _, same_shape in groupby(fitted, key=lambda one: one.pixels.shape):
                 group = list(same_shape)
                 pixels = np.stack([one.pixels for one in group]) if len(group) > 1 else group[0].pixels[None]

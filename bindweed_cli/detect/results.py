@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from bindweed_cli.boxes import Boxes
@@ -12,9 +13,10 @@ from bindweed_cli.datasets.yolo import boxes_in, format_labels
 from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.drawing import annotate, encode_annotated
 from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import read_reduced, shrunk
+from bindweed_cli.images import at_least, read_reduced, shrunk
 from bindweed_cli.names import PREDICTED_NAMES, format_names
 from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.parallel import batched
 from bindweed_cli.photo_files import Size, read_header
 
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it
@@ -29,24 +31,32 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class PhotoWork:
-    """All of one photo's work but the writing, so that it can run on any machine."""
+    """All of a batch of photos' work but the writing, so that it can run on any machine."""
 
     detector: AnyDetector
     threshold: float
     pictures: bool
     folder: str = field(default_factory=os.getcwd)
 
-    def __call__(self, path: str) -> Result:
-        path = path if os.getcwd() == self.folder else os.path.join(self.folder, path)
-        try:
-            pixels, header = read_reduced(path, self.detector.needed_size)
-            boxes = self.detector(pixels, self.threshold)
-            if self.pictures and max(pixels.shape) < max(shrunk(header.size, _PICTURE_SIDE)):
-                pixels = read_reduced(path, lambda size: shrunk(size, _PICTURE_SIDE))[0]
-        except BindweedError as error:
-            return Result((0, 0), Boxes.of(), error=str(error))
-        picture = encode_annotated(annotate(pixels, boxes, self.detector.names)) if self.pictures else None
-        return Result(header.size, boxes, picture)
+    def __call__(self, paths: list[str]) -> list[Result]:
+        results, photos = {}, {}
+        for path in paths:
+            try:
+                photos[path] = read_reduced(self._located(path), self.detector.needed_size)
+            except BindweedError as error:
+                results[path] = Result((0, 0), Boxes.of(), error=str(error))
+        found = self.detector.batch([pixels for pixels, _ in photos.values()], self.threshold)
+        for (path, (pixels, header)), boxes in zip(photos.items(), found, strict=True):
+            picture = None
+            if self.pictures:
+                pixels = at_least(pixels, self._located(path), shrunk(header.size, _PICTURE_SIDE))
+                picture = encode_annotated(annotate(pixels, boxes, self.detector.names))
+            results[path] = Result(header.size, boxes, picture)
+        return [results[path] for path in paths]
+
+    def _located(self, path: str) -> str:
+        """A cluster's worker has another working folder."""
+        return path if os.getcwd() == self.folder else os.path.join(self.folder, path)
 
 
 def write_results(
@@ -60,7 +70,8 @@ def write_results(
     out.claim(file for name in photos.values() for file in files(name))
     out.claim([PREDICTED_NAMES])
     done = {path for path, name in photos.items() if all(map(out.is_current, files(name)))} if resume else set()
-    results, has_names = spread(work, (path for path in photos if path not in done), cluster), False
+    batches = batched((path for path in photos if path not in done), work.detector.batch_size)
+    results, has_names = chain.from_iterable(spread(work, batches, cluster)), False
     for path, name in photos.items():
         if path in done:
             yield Result(read_header(path).size, boxes_in(read_rows([str(out.path / f"{name}.txt")]))[0])
@@ -76,3 +87,4 @@ def write_results(
                 out.write(f"{name}.jpg", result.picture)
             out.write(f"{name}.txt", format_labels(result.boxes, scores=True))
         yield result
+    next(results, None)  # lets the workers shut down

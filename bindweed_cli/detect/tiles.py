@@ -112,9 +112,14 @@ def _one_box_each(boxes: Boxes, groups: Groups, is_cut: Flags, seen_better: Flag
 class TiledDetector:
     """Detects as if each `tile` pixels of a photo filled the network's input."""
 
+    batch_size = 1
+
     def __init__(self, detector: Detector, tile: float) -> None:
         self.detector, self.record, self.names = detector, detector.record, detector.names
         self._scale = max(self.record.size) / tile
+
+    def batch(self, images: Sequence[Image], threshold: float | None = None) -> list[Boxes]:
+        return [self(image, threshold) for image in images]
 
     def needed_size(self, photo: Size) -> Size:
         return photo

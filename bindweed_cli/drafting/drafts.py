@@ -47,7 +47,8 @@ def look_at(path: str, detector: AnyDetector | None, threshold: float, *, rows: 
     by_rows = [classed_by_rows(boxes, vegetation) if rows else None for boxes in drafts]
     drafts = [plain if classed is None else classed for plain, classed in zip(drafts, by_rows, strict=True)]
     green, green_boxed = (
-        cv2.countNonZero(mask) / mask.size for mask in (vegetation, vegetation & boxed(drafts[0], small))
+        cv2.countNonZero(mask) / mask.size
+        for mask in (vegetation, cv2.bitwise_and(vegetation, boxed(drafts[0], small)))
     )
     colours = np.ravel(cv2.meanStdDev(cv2.cvtColor(small, cv2.COLOR_BGR2Lab)))
     traits = np.array([*colours, np.sqrt(green), np.log1p(len(drafts[1]))])

@@ -15,7 +15,7 @@ from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.drafting.drafts import Look
 from bindweed_cli.drawing import PREVIEW, SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.files import distinct_stems
-from bindweed_cli.images import encode_jpeg, read_photo, read_reduced, shrunk
+from bindweed_cli.images import encode_jpeg, read_photo, read_small
 from bindweed_cli.names import Names, format_names
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.photo_files import Size
@@ -55,7 +55,7 @@ def write_drafts(looks: Sequence[Look], drafts: Sequence[Boxes], names: Names, o
         )
     for name, text in texts.items():
         out.write(name, text)
-    small = (read_reduced(look.path, lambda size: shrunk(size, SHEET_CELL))[0] for look in looks[:SHEET_PICTURES])
+    small = (read_small(look.path, SHEET_CELL) for look in looks[:SHEET_PICTURES])
     out.write(PREVIEW, sheet([thumbnail(image, boxes, names) for image, boxes in zip(small, drafts, strict=False)]))
 
 

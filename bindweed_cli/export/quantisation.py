@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.fitting import fit
 from bindweed_cli.images import Image, read_reduced
 from bindweed_cli.record import Record
@@ -26,12 +25,13 @@ class _Photos(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(({"image": pixels[None]} for pixels in self._pixels), None)
 
 
-def quantise(model: bytes, record: Record, dataset: Dataset) -> bytes:
+def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
     """Return the model with 8-bit weights and activations. Its inputs and outputs stay as they are."""
     graph = onnx.load_from_string(model)
     channels = graph.graph.input[0].type.tensor_type.shape.dim[3].dim_value
-    chosen = np.unique(np.linspace(0, len(dataset.photos) - 1, _CALIBRATION_PHOTOS).astype(int))
-    photos = (read_reduced(dataset.photos[index].path, record.working_size)[0] for index in chosen)
+    pixels = next(node.output[0] for node in graph.graph.node if node.op_type == "Cast")
+    chosen = np.unique(np.linspace(0, len(paths) - 1, _CALIBRATION_PHOTOS).astype(int))
+    photos = (read_reduced(paths[index], record.working_size)[0] for index in chosen.tolist())
     logging.disable(logging.WARNING)  # its advice is for other kinds of graph
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -44,10 +44,25 @@ def quantise(model: bytes, record: Record, dataset: Dataset) -> bytes:
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_exclude=_last_nodes(graph.graph),
+                # Pixels keep all their levels, however dark the calibration photos are.
+                extra_options={"TensorQuantOverrides": {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]}},
             )
-            return result.read_bytes()
+            quantised = onnx.load(result)
     finally:
         logging.disable(logging.NOTSET)
+    if not record.as_darknet:
+        _feed_bytes(quantised.graph, pixels)
+    return quantised.SerializeToString()
+
+
+def _feed_bytes(graph: onnx.GraphProto, pixels: str) -> None:
+    """Drop the input's trip to floats and back to the same bytes."""
+    cast = next(node for node in graph.node if node.op_type == "Cast" and node.output[0] == pixels)
+    if back := next(
+        (node for node in graph.node if node.op_type == "QuantizeLinear" and node.input[0] == pixels), None
+    ):
+        back.CopyFrom(onnx.helper.make_node("Identity", cast.input, back.output))
+        graph.node.remove(cast)
 
 
 def _last_nodes(graph: onnx.GraphProto) -> list[str]:

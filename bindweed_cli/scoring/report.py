@@ -8,7 +8,7 @@ from bindweed_cli.charts import precision_recall_chart
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.drawing import annotate
 from bindweed_cli.errors import BindweedError, plural
-from bindweed_cli.images import encode_jpeg, read_reduced, resize, shrunk
+from bindweed_cli.images import encode_jpeg, read_small
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.pages import REPORT, figure, page, picture, table
 from bindweed_cli.scoring.diagnosis import ERRORS, bootstrap_interval, confusion, errors_by_photo, lost_ap
@@ -61,8 +61,7 @@ def _worst_photos(scores: Scores, dataset: Dataset, threshold: float) -> str:
         photo, found = dataset.photos[index], scores.detections
         caption = f"{photo.path}: {plural(false_alarms[index], 'false alarm')}, {plural(misses[index], 'miss')}"
         try:
-            image, header = read_reduced(photo.path, lambda size: shrunk(size, _PICTURE_SIDE))
-            image = resize(image, shrunk(header.size, _PICTURE_SIDE))
+            image = read_small(photo.path, _PICTURE_SIDE)
         except BindweedError:
             image, caption = np.full((480, _PICTURE_SIDE, 3), 90, np.uint8), caption + " (the photo could not be read)"
         labelled = annotate(image, scores.labels[scores.labels.photos == index], names, scores=False)

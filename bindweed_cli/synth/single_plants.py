@@ -9,7 +9,7 @@ import numpy as np
 from bindweed_cli.boxes import Boxes, Floats
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.images import read_alpha, read_reduced, resize, shrunk, size_of
+from bindweed_cli.images import read_alpha, read_small, size_of
 from bindweed_cli.parallel import ordered_map
 from bindweed_cli.synth.masks import otsu_mask
 
@@ -40,11 +40,8 @@ def class_of(photo: Photo) -> str:
 
 def _plant_in(photo: Photo) -> tuple[Floats, bool] | None:
     """Return the plant's box, and whether the photo's own transparency marks it."""
-    image, header = read_reduced(photo.path, lambda size: shrunk(size, _SIDE))
     alpha = read_alpha(photo.path)
-    if (
-        mask := otsu_mask(resize(image, shrunk(header.size, _SIDE))) if alpha is None else alpha
-    ) is None or not mask.any():
+    if (mask := otsu_mask(read_small(photo.path, _SIDE)) if alpha is None else alpha) is None or not mask.any():
         return None
     x, y, width, height = cv2.boundingRect(mask)
     return (np.array([x - 1, y - 1, x + width + 1, y + height + 1]) / (size_of(mask) * 2)).clip(0, 1), alpha is not None

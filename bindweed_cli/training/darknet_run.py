@@ -17,7 +17,7 @@ from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.files import write_whole
 from bindweed_cli.models import DarknetModel
-from bindweed_cli.outputs import check_replaceable
+from bindweed_cli.outputs import may_draw
 from bindweed_cli.record import Record
 from bindweed_cli.scoring.scores import Scores
 from bindweed_cli.training.classic_recipe import ClassicRecipe
@@ -75,7 +75,7 @@ class DarknetRun:
         self._last_every = data.section.integer("savelast", 100)
         self._map_every = max(100, map_epochs * len(dataset.photos) // self._recipe.batch_size)
         self._burn_in = network.net.integer("burn_in", 0, least=0)
-        check_replaceable(self._chart, charts.SIGNATURE)
+        self._draws = may_draw(self._chart, charts.SIGNATURE)
 
     def events(self) -> Iterator[str | Scores]:
         """Train, and yield each line of the log and each validation."""
@@ -101,7 +101,8 @@ class DarknetRun:
                 self._save(str(step))
             if step % self._last_every == 0 or step == last:
                 self._save("last")
-                write_whole(self._chart, charts.training_chart(losses, maps))
+                if self._draws:
+                    write_whole(self._chart, charts.training_chart(losses, maps))
             if step == last:
                 self._save("final")
                 return

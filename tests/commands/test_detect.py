@@ -124,3 +124,12 @@ def test_a_gpu_works_or_its_error_names_the_cure(bindweed, capfd, device):
         assert_same_rows(json_table(bindweed.json("detect", SCENE, "--device", device)[0]), on_cpu, 0.02, threshold=0.5)
     assert bindweed("detect", SCENE).stderr.startswith("Found")
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_gpus_batches_give_the_same_results(bindweed, scenes, monkeypatch):
+    shutil.copytree(scenes, "in"), write("in/drawn_2.jpg", "broken"), photo("in/drawn_4.jpg")
+    singly = bindweed.json("detect", "in", status=1)
+    monkeypatch.setattr(Detector, "batch_size", 5)
+    for ours, theirs in zip(bindweed.json("detect", "in", status=1), singly, strict=True):
+        assert ours["filename"] == theirs["filename"]
+        assert_same_rows(json_table(ours), json_table(theirs), 1e-5)

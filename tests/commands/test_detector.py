@@ -67,3 +67,17 @@ def test_calc_anchors_writes_darknets_files_and_beats_its_runs(shared, bindweed)
         assert re.sub(r" *\d+", "#", Path("anchors.txt").read_text()) == re.sub(r" *\d+", "#", run["anchors_txt"])
     assert Path("counters_per_class.txt").read_text().split() == recorded["counters_per_class_txt"].split()
     assert " read labels from 30 images \n loaded \t image: 28 \t box: 154\n" in printed
+
+
+def test_what_darknet_left_or_tolerated_does_not_stop_a_script(shared, bindweed):
+    _, cfg, weights = model_files(shared, "yolo-fastest-1.1")
+    (
+        write("predictions.jpg", "Darknet's own"),
+        write("few.names", "person\nbicycle\ndont_show car\n"),
+        write("empty.json"),
+    )
+    call = ("detector", "test", write("obj.data", "names=few.names"), cfg, weights, shared / "darknet/photos/dog.png")
+    result = bindweed(*call, "-thresh", ".4", "-i", 0, "-nogpu", "-out", "empty.json")
+    assert result.stdout.splitlines()[3:] == ["class_15: 61%", "class_16: 66%", "bicycle: 47%"]
+    assert Path("predictions.jpg").read_text() == "Darknet's own"
+    assert "names 3 classes" in result.stderr

@@ -1,7 +1,8 @@
+import shutil
 from pathlib import Path
 
 import pytest
-from samples import ROOT
+from samples import ROOT, write
 
 EXAMPLES = ROOT / "examples/drawn"
 
@@ -17,6 +18,12 @@ def test_int8_keeps_its_scores_and_reports_both(bindweed):
         for one in frame["objects"]
     }
     assert len(scores) > 30
+
+
+def test_int8_needs_no_labels(bindweed):
+    shutil.copy(EXAMPLES / "drawn_0.jpg", write("photos/a.jpg"))
+    assert bindweed.json("export", "beet", "-o", "int8.onnx", "--int8", "photos")["int8"]["map"] is None
+    assert bindweed.json("map", "--gt", EXAMPLES, "--model", "int8.onnx")["map"] > 0.8
 
 
 def test_half_precision_scores_like_float(bindweed):
