@@ -17,6 +17,7 @@ import numpy as np
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 from draw_scenes import NAMES, draw_scene
 
+os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}  # ultralytics would send analytics
 BINDWEED = str(Path(sys.executable).with_name("bindweed"))
 
 
@@ -113,3 +114,46 @@ def scored_set(folder: Path, count: int) -> None:
         json.dumps({"info": {}, "images": images, "annotations": labels, "categories": categories})
     )
     (folder / "pred.json").write_text(json.dumps(results))
+
+
+@kept
+def mosaic(folder: Path, side: int) -> None:
+    """A JPEG-compressed GeoTIFF of drawn scenes, at the bundled model's 1.3 mm a pixel."""
+    import rasterio
+
+    scenes = [draw_scene(np.random.default_rng(seed), 512, 512)[0][..., ::-1].transpose(2, 0, 1) for seed in range(7)]
+    form = {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "jpeg", "photometric": "ycbcr"}
+    place = "EPSG:32631", rasterio.Affine(0.0013, 0, 612_000, 0, -0.0013, 5_654_000)
+    with rasterio.open(folder / "field.tif", "w", "GTiff", side, side, 3, *place, "uint8", **form) as file:
+        for number, (_, window) in enumerate(file.block_windows()):
+            file.write(scenes[number % 7][:, : window.height, : window.width], window=window)
+
+
+@kept
+def strips(folder: Path, count: int) -> None:
+    """Photos of 512x32, which cost little to detect in, so that only their number counts."""
+    data = cv2.imencode(".jpg", draw_scene(np.random.default_rng(0), 512, 512)[0][240:272])[1].tobytes()
+    for index in range(count):
+        (folder / f"{index:06d}.jpg").write_bytes(data)
+
+
+@kept
+def video(folder: Path, frames: int) -> None:
+    ground = np.vstack([draw_scene(np.random.default_rng(seed), 640, 480)[0] for seed in (0, 1, 2, 3, 0)])
+    writer = cv2.VideoWriter(str(folder / "pass.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 480))
+    for top in -20 * np.arange(frames) % (4 * 480):
+        writer.write(ground[top : top + 480])
+    writer.release()
+
+
+@kept
+def untrained(folder: Path, name: str) -> None:
+    """One of `cfg/`, with seeded starting weights. It finds nothing, so only the network is timed."""
+    import torch
+
+    from bindweed_cli.darknet.network import read_network
+    from bindweed_cli.training.module import DarknetModule
+
+    torch.manual_seed(0)
+    cfg = shutil.copyfile(Path(__file__).parent.parent / f"cfg/{name}.cfg", folder / "net.cfg")
+    (folder / "net.weights").write_bytes(DarknetModule(read_network(cfg)).dump_weights().to_bytes())

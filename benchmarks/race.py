@@ -14,8 +14,11 @@ from pathlib import Path
 from inputs import BINDWEED, run
 
 PEER = """
+import shutil
 from pathlib import Path
-from ultralytics import YOLO
+from matplotlib.font_manager import findfont
+from ultralytics import YOLO, utils
+shutil.copy(findfont("DejaVu Sans"), utils.USER_CONFIG_DIR / "Arial.ttf")  # or it would try to download one
 common = dict(imgsz=512, project=Path("peer").resolve(), exist_ok=True)
 model = YOLO("yolo11n.yaml")
 model.train(data="set/data.yaml", time=0.25, batch=8, pretrained=False, cache="ram", plots=False, name="run", **common)
@@ -26,6 +29,7 @@ best.predict("set/valid/images", conf=0.005, save_txt=True, save_conf=True, name
 
 def main(data: Path, folder: Path, peers: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    os.environ["YOLO_CONFIG_DIR"] = str(folder)
     run(BINDWEED, "data", "convert", data / "beet", "--to", "yolo", "--out", "set", cwd=folder)
     for stale in folder.glob("peer/found/labels/*.txt"):  # ultralytics appends to them
         stale.unlink()

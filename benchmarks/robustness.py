@@ -60,15 +60,15 @@ def framed(window: np.ndarray, mode: str, **fill: int) -> np.ndarray:
 def kept_class(detector: bindweed.Detector, store: PhotoStore, class_id: int, soils: list[np.ndarray]) -> str:
     """Paste each large plant of a class on foreign soil, and count how often its best box has that class."""
     plants = [plant for plant in survey(store).plants if plant.class_id == class_id and max(plant.mask.shape) >= 80]
-    right = 0
+    outcomes = []
     for number, plant in enumerate(plants):
         image = framed(soils[number % len(soils)], "symmetric")
         moved = move_plant(plant, turning(0, min(1, 250 / max(plant.mask.shape))), np.array([256, 256]), (512, 512))
         cv2.copyTo(moved.pixels, solid := (moved.alpha > 127).astype(np.uint8), image[moved.window])
         found = detector(image)
-        near = found[iou(found.xyxy, extent(solid, moved.window, (512, 512))) > 0.3]
-        right += near.classes[:1].tolist() == [class_id]
-    return f"{right} of {len(plants)}"
+        outcomes += found[iou(found.xyxy, extent(solid, moved.window, (512, 512))) > 0.3].classes[:1].tolist()
+    right = outcomes.count(class_id)
+    return f"{right} of {len(plants)}; {len(outcomes) - right} got the other class, and the rest no box of their size"
 
 
 def main(data: Path, model: str = "beet") -> None:

@@ -11,6 +11,8 @@ import inputs
 from inputs import BINDWEED, run
 
 ROOT = Path(__file__).resolve().parent.parent
+BOOM = ("--nozzles", 8, "--width", 0.8, "--offset", 0.5)
+DOSE = ("--spray", "weed", "--rate", 200, "--buffer", 0.05, "--out", "out")
 
 
 def main(folder: Path) -> None:
@@ -25,8 +27,11 @@ def main(folder: Path) -> None:
         (folder / "obj.data").write_text(f"train=list.txt\nvalid=list.txt\nnames={ROOT}/weights/beet.names\n")
         return Path("obj.data")
 
+    def mosaic(times: int) -> Path:
+        return inputs.mosaic(folder, 3800 if times == 1 else 12_000)
+
     def network(times: int) -> list[object]:
-        return [ROOT / "weights/beet.cfg"] if times == 1 else ["proposed.cfg"]
+        return [ROOT / "weights/beet.cfg" if times == 1 else inputs.untrained(folder, "proposed") / "net.cfg"]
 
     bundled = (ROOT / "weights/beet.cfg", ROOT / "weights/beet.weights")
     jobs = {
@@ -50,6 +55,18 @@ def main(folder: Path) -> None:
             "out",
         ],
         "`detector map`, 40 photos": lambda n: ["detector", "map", data_file(n), *bundled],
+        "`prelabel`, 40 photos": lambda n: ["prelabel", photos(n), "--out", "out"],
+        "`count`, 40 photos": lambda n: ["count", photos(n), "--out", "out/counts.csv"],
+        "`detect`, 100 video frames": lambda n: ["detect", inputs.video(folder, 100 * n) / "pass.mp4", "--out", "out"],
+        "`spray`, 100 frames": lambda n: ["spray", inputs.video(folder, 100 * n) / "pass.mp4", *BOOM],
+        "`survey`, 14 megapixels": lambda n: ["survey", mosaic(n) / "field.tif", "--out", f"survey{n}"],
+        "`prescribe`, that survey": lambda n: [
+            "prescribe",
+            f"survey{n}",
+            "--boundary",
+            f"survey{n}/seen.geojson",
+            *DOSE,
+        ],
         "`export`, swift, then proposed": lambda n: ["export", *network(n), "-o", "out/a.onnx"],
         "`info`, swift, then proposed": lambda n: ["info", *network(n)],
         "`cfg`, 2 classes": lambda n: ["cfg", "--classes", 2 * n],
@@ -63,6 +80,28 @@ def main(folder: Path) -> None:
             cells += [f"{cost.seconds:.2f} s", f"{cost.megabytes:.0f} MB"]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
+    large = inputs.photos(folder, 300, 6000, 4)
+    extremes = {
+        "`detect`, 100 narrow photos": ["detect", inputs.strips(folder, 100), "--no-images"],
+        "`detect`, 100,000 narrow photos": ["detect", inputs.strips(folder, 100_000), "--no-images"],
+        "`detect`, 300 photos of 24 megapixels": ["detect", large],
+        "`train --size 1536`, 200 steps on those": [
+            "train",
+            large,
+            "--valid",
+            photos(1),
+            "--size",
+            1536,
+            "--steps",
+            200,
+        ],
+    }
+    print("\n| Command | Time | Memory |\n|---|---|---|")
+    for name, call in extremes.items():
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        cost = run(BINDWEED, *call, "--out", "out", cwd=folder)
+        print(f"| {name} | {cost.seconds:.1f} s | {cost.megabytes:.0f} MB |", flush=True)
+
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]).resolve())

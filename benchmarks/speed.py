@@ -14,6 +14,8 @@ from typing import Any
 import inputs
 from inputs import BINDWEED, run
 
+from bindweed_cli.record import stamp_cfg
+
 HERE = Path(__file__).resolve().parent
 FASTEST = HERE.parent.parent / "shared/darknet/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"
 
@@ -69,15 +71,8 @@ class Bench:
             row(f"One frame in memory, {quantile}", "YOLO26n", ours[quantile], theirs[quantile], "6x")
 
     def darknet_models(self) -> None:
-        import torch
-
-        from bindweed_cli.darknet.network import read_network
-        from bindweed_cli.training.module import DarknetModule
-
-        torch.manual_seed(0)
         for name in ("tiny", "proposed"):
-            cfg = shutil.copyfile(HERE.parent / f"cfg/{name}.cfg", self.folder / f"{name}.cfg")
-            cfg.with_suffix(".weights").write_bytes(DarknetModule(read_network(cfg)).dump_weights().to_bytes())
+            cfg = inputs.untrained(self.folder, name) / "net.cfg"
             self.bindweed("export", cfg, "-o", "int8.onnx", "--int8", inputs.photos(self.folder, 4, 1200))
             ours, int8 = (
                 self.timed(None, "bindweed_frame", self.photo, model, 60)["p50"] for model in (cfg, "int8.onnx")
@@ -96,10 +91,15 @@ class Bench:
                 "-",
             )
             self._against_darknet("The same", FASTEST, ours)
-        swift, proposed = (
-            self.timed(None, "bindweed_frame", self.photo, model, 100)["p50"] for model in ("beet", "proposed.cfg")
+        # Both as `bindweed train` leaves them: on the fast path, and at the same size.
+        (stamped := self.folder / "stamped.cfg").write_text(
+            stamp_cfg(cfg.read_text().replace("letter_box=0", "letter_box=1"))
         )
-        row("The bundled model, frame to boxes", "`proposed.cfg` in bindweed", swift, proposed, "5x")
+        self.bindweed("export", stamped, "--weights", cfg.with_suffix(".weights"), "--size", 512, "-o", "float.onnx")
+        swift, proposed = (
+            self.timed(None, "bindweed_frame", self.photo, model, 200)["p50"] for model in ("beet", "float.onnx")
+        )
+        row("The bundled model, frame to boxes", "`proposed`, also float and at 512", swift, proposed, "5x")
 
     def _against_darknet(self, work: str, cfg: Path, ours: float) -> None:
         if shutil.which("darknet"):
@@ -116,6 +116,8 @@ class Bench:
                 single,
                 cfg.with_suffix(".weights"),
                 self.photo,
+                "-out",
+                "darknet",
                 cwd=self.folder,
             ).output
             row(
@@ -180,6 +182,14 @@ class Bench:
                 "s",
             )
 
+    def survey(self) -> None:
+        mosaic = inputs.mosaic(self.folder, 12_000) / "field.tif"
+        ours = self.bindweed("survey", mosaic, "--out", "out")
+        square = inputs.photos(self.folder, 1, 512) / "000000.jpg"
+        theirs = self.timed(None, "bindweed_frame", square, "beet", 500)["p50"] / (512 * 341 / 1e6)
+        work = f"`survey`, 12,000 px square, in {ours.megabytes:.0f} MB, per megapixel"
+        row(work, "the detector on frames in memory", 1000 * ours.seconds / 144, theirs, "0.8x")
+
     def labels(self) -> None:
         made = inputs.label_files(self.folder, 100_000)
         reading = min(self.call(None, "read_labels", made).seconds for _ in range(2))
@@ -198,5 +208,14 @@ if __name__ == "__main__":
     compileall.compile_dir(HERE.parent / "bindweed_cli", quiet=1)  # as installing does
     bench = Bench(Path(sys.argv[1]), Path(sys.argv[2]))
     print("| Work | bindweed | Against | Its time | Speed ratio | Goal |\n|---|---|---|---|---|---|")
-    for name in sys.argv[3:] or ("folders", "frame", "darknet_models", "start", "scoring", "synthesis", "labels"):
+    for name in sys.argv[3:] or (
+        "folders",
+        "frame",
+        "darknet_models",
+        "start",
+        "scoring",
+        "synthesis",
+        "labels",
+        "survey",
+    ):
         getattr(bench, name)()

@@ -35,8 +35,9 @@ class Tracker:
     def __init__(self, classes: int) -> None:
         self._classes, self._motion, self._next_id = classes, GroundMotion(), 1
         self._gone = np.zeros(classes, np.int64)
-        self.tracks = self._started(Boxes.of())
         self.shift: Floats = np.zeros(2)
+        self._frames = 0
+        self.tracks = self._started(Boxes.of())
 
     @property
     def counts(self) -> Ints:
@@ -71,7 +72,7 @@ class Tracker:
         )
         at_edge = np.abs(fresh.xyxy - (0, 0, 1, 1)).min(axis=1, initial=1) < _EDGE
         started = self._started(fresh[~((within.sum(axis=1) > 0) & at_edge)])
-        self.tracks = Tracks.merge([tracks, started])
+        self.tracks, self._frames = Tracks.merge([tracks, started]), self._frames + 1
         return Tracks.merge([tracks[seen], started])
 
     def _count(self, tracks: Tracks) -> Ints:
@@ -81,7 +82,13 @@ class Tracker:
         ids, once = np.arange(len(boxes)) + self._next_id, np.ones(len(boxes), np.int64)
         self._next_id += len(boxes)
         votes = (boxes.classes[:, None] == np.arange(self._classes)) * boxes.scores[:, None]
-        return Tracks(boxes.xyxy, boxes.classes, boxes.scores, ids, votes, once, once.copy())
+        # A plant first found in mid-picture was missed in the frames since it came in.
+        centres = boxes.cxcywh[:, :2]
+        since_entry = (np.where(self.shift > 0, centres, 1 - centres) / np.abs(self.shift).clip(1e-9)).min(
+            axis=1, initial=np.inf
+        )
+        missed = np.minimum(since_entry, min(self._frames, _MOST_UNSEEN // 2)).astype(np.int64)
+        return Tracks(boxes.xyxy, boxes.classes, boxes.scores, ids, votes, once, once + missed)
 
 
 def _pair(expected: Floats, found: Floats) -> tuple[Ints, Ints]:

@@ -51,24 +51,15 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
     if not shutil.which("darknet"):
         pytest.skip("needs Debian's darknet package")
     train, valid, test = drawn
-    bindweed("train", train, "--valid", valid, "--out", "run", "--arch", "proposed", "--steps", 120)
+    bindweed("train", train, "--valid", valid, "--out", "run", "--arch", "proposed", "--size", 128, "--steps", 100)
     # Debian's build reads its font from the working folder, and writes its picture there.
     shutil.copytree("/usr/share/darknet/data/labels", "data/labels")
     write("obj.data", "classes=2\nnames=run/best.names\n")
     compared = 0
     for index in range(3):
         cv2.imwrite("a.png", cv2.imread(str(test / f"drawn_{index}.jpg")))
-        call = [
-            "darknet",
-            "detector",
-            "test",
-            "obj.data",
-            "run/best.cfg",
-            "run/best.weights",
-            "a.png",
-            "-thresh",
-            "0.1",
-        ]
+        call = ["darknet", "detector", "test", "obj.data", "run/best.cfg", "run/best.weights", "a.png"]
+        call += ["-thresh", "0.1", "-out", "picture"]  # without -out, it opens a window
         theirs = re.findall(
             r"^(\w+): (\d+)%", subprocess.run(call, capture_output=True, text=True, check=True).stdout, re.M
         )

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from draw_scenes import soil
-from samples import mosaic_of, write
+from samples import ROOT, mosaic_of, write
 
 import bindweed_cli
 from bindweed_cli import Boom, Boxes, Sprayer
@@ -82,7 +82,9 @@ def test_a_pan_across_real_photos_counts_each_plant_once(shared, step):
         )
         real.update(frame, detector(frame))
     still = np.bincount(bindweed_cli.TiledDetector(detector, 512)(image).classes)
-    print(perfect.counts, np.bincount(labels.classes), real.counts, still)
+    print(
+        f"labels {np.bincount(labels.classes)}, followed {perfect.counts}; detections {still}, followed {real.counts}"
+    )
     np.testing.assert_allclose(perfect.counts, np.bincount(labels.classes), rtol=0.05)
     assert real.counts.sum() == pytest.approx(still.sum(), rel=0.05)
 
@@ -148,23 +150,22 @@ def test_a_standing_boom_does_not_flood_a_weed():
 
 
 @pytest.fixture
-def pan(scenes):
+def pan():
     """Write a video that crosses three drawn scenes, and return their plants by class."""
-    ground = np.vstack([cv2.imread(str(scenes / f"drawn_{index}.jpg")) for index in range(3)])
-    writer = cv2.VideoWriter("pan.avi", cv2.VideoWriter.fourcc(*"MJPG"), 25, (288, 192))
-    for top in range(384, -1, -12):
-        writer.write(ground[top : top + 192])
+    stems = [ROOT / f"examples/drawn/drawn_{index}" for index in range(3)]
+    ground = np.vstack([cv2.imread(f"{stem}.jpg") for stem in stems])
+    writer = cv2.VideoWriter("pan.avi", cv2.VideoWriter.fourcc(*"MJPG"), 25, (768, 512))
+    for top in range(1024, -1, -32):
+        writer.write(ground[top : top + 512])
     writer.release()
-    return np.bincount(
-        np.concatenate([np.loadtxt(scenes / f"drawn_{index}.txt")[:, 0] for index in range(3)]).astype(int)
-    )
+    return np.bincount(np.concatenate([np.loadtxt(f"{stem}.txt")[:, 0] for stem in stems]).astype(int))
 
 
 def test_detect_writes_a_video_and_lines_and_counts_once(bindweed, pan):
     for _ in range(2):
         printed = bindweed("detect", "pan.avi").stdout
     counts = re.match(r"pan.avi: (\d+) sugar_beet, (\d+) weed in 33 frames", printed).groups()
-    assert list(map(int, counts)) == pytest.approx(pan, abs=2)
+    assert list(map(int, counts)) == pytest.approx(pan.tolist(), abs=1)
     lines = [json.loads(line) for line in Path("predictions/pan.jsonl").read_text().splitlines()]
     assert [line["time_s"] for line in lines] == pytest.approx(np.arange(33) / 25)
     assert len({one["track_id"] for line in lines for one in line["objects"]}) < 2 * pan.sum()
