@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import sys
 import warnings
 from importlib import import_module
@@ -59,6 +60,9 @@ class _Bindweed(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Before OpenCV loads: it and FFmpeg would print their own reports, cameras' passwords included.
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         try:
             return super().invoke(ctx)
         except BindweedError as error:

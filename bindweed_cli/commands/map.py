@@ -6,15 +6,16 @@ import click
 import numpy as np
 
 from bindweed_cli.commands import options
-from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.commands.console import tell
+from bindweed_cli.commands.map_output import print_document, print_tables
 from bindweed_cli.datasets.classes import renamed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.errors import notes, plural
+from bindweed_cli.errors import notes
 from bindweed_cli.names import class_numbers
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.pages import REPORT
-from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage, spray_coverage
+from bindweed_cli.scoring.coverage import spray_coverage
 from bindweed_cli.scoring.matching import overlapping_pairs
 from bindweed_cli.scoring.predictions import in_common_classes, read_predictions
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
@@ -82,38 +83,28 @@ def command(
         raise click.UsageError("Give either --pred or --model.")
     if protocol == "coco" and iou not in (None, 0.5):
         raise click.UsageError("The coco protocol sets its own IoU thresholds. Leave out --iou.")
-    as_written = replace(reader, class_map={}, clip=protocol == "voc", missing_is_empty=protocol == "darknet").load(
-        [gt], "valid"
-    )
+    # Classes are renamed only once both sides are read, since predictions may go by the set's own numbers.
+    labels_reader = replace(reader, class_map={}, clip=protocol == "voc", missing_is_empty=protocol == "darknet")
+    as_written = labels_reader.load([gt], "valid")
     if pred:
         detections, names = read_predictions(pred, as_written, reader.class_map, pred_format)
     else:
         as_written = as_written.with_pixels()
-        detections, names = in_common_classes(
-            _detected(as_written, str(model), weights, tile, device, reader), as_written, reader.class_map
-        )
+        found = _detected(as_written, str(model), weights, tile, device, reader)
+        detections, names = in_common_classes(found, as_written, reader.class_map)
     truth = renamed(as_written, reader.class_map)
-    areas = (
-        np.array([(size := photo.size()) and size[0] * size[1] for photo in truth.photos], np.float64)
-        if protocol == "coco"
-        else None
-    )
-    scores = score_annotations(
-        truth.labels, detections, names, protocol, 0.5 if iou is None else iou, int(points) if points else None, areas
-    )
+    areas = truth.pixel_areas() if protocol == "coco" else None
+    levels = int(points) if points else None
+    scores = score_annotations(truth.labels, detections, names, protocol, 0.5 if iou is None else iou, levels, areas)
     _warn_of_traps(scores, is_saved=pred is not None)
-    best = scores.overall.best_threshold()
-    threshold = best if thresh is None else thresh
+    threshold, photos = scores.overall.best_threshold() if thresh is None else thresh, len(truth.photos)
+    coverage = spray_coverage(truth.labels, detections, photos, class_numbers([spray], names)) if spray else []
     if report:
-        from bindweed_cli.scoring.report import CHART, write_report
+        from bindweed_cli.scoring.report import write_report  # matplotlib is slow to import
 
-        (folder := OutputFolder(report, "map")).claim([CHART, REPORT])
-        write_report(scores, truth, threshold, folder, seed)
+        write_report(scores, truth, threshold, OutputFolder(report, "map"), seed)
         tell(f"Wrote {report / REPORT}.")
-    coverage = (
-        spray_coverage(truth.labels, detections, len(truth.photos), class_numbers([spray], names)) if spray else []
-    )
-    (_print_document if as_json else _print_tables)(scores, len(truth.photos), threshold, best, coverage)
+    (print_document if as_json else print_tables)(scores, photos, threshold, coverage)
 
 
 def _detected(
@@ -135,7 +126,7 @@ def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
     found = scores.detections
     if not len(found):
         notes.warning("There are no detections.")
-    elif is_saved and 0.1 <= (lowest := found.scores.min()) < 1 and scores.overall.at(0).misses:
+    elif is_saved and 0.1 <= (lowest := found.scores.min()) < 1:
         notes.warning(
             f"No score is below {lowest:.2f}. A cut there lowers AP: "
             f"detect with --thresh {SCORE_FLOOR}, or use --model."
@@ -147,67 +138,3 @@ def _warn_of_traps(scores: Scores, *, is_saved: bool) -> None:
                 "Many boxes are in the right place with the wrong class. "
                 "Check that both sides number their classes alike."
             )
-
-
-def _print_document(scores: Scores, photos: int, threshold: float, best: float, coverage: list[Coverage]) -> None:
-    tally = scores.overall.at(threshold)
-    classes = [
-        {
-            "name": one.name,
-            "ap": one.ap,
-            "labels": one.curve.labels,
-            "precision": (own := one.curve.at(threshold)).precision,
-            "recall": own.recall,
-        }
-        for one in scores.classes
-    ]
-    summary = {
-        "map": scores.map,
-        "protocol": scores.protocol,
-        "iou": scores.iou,
-        "points": scores.points,
-        "photos": photos,
-    }
-    rates = {
-        "threshold": threshold,
-        "precision": tally.precision,
-        "recall": tally.recall,
-        "f1": tally.f1,
-        "best_threshold": best,
-    }
-    print_json(
-        summary
-        | scores.coco
-        | rates
-        | {"classes": classes}
-        | ({"spray": [one._asdict() for one in coverage]} if coverage else {})
-    )
-
-
-def _print_tables(scores: Scores, photos: int, threshold: float, best: float, coverage: list[Coverage]) -> None:
-    rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
-    table = [
-        (name, curve.labels, ap, (tally := curve.at(threshold)).precision, tally.recall, tally.f1)
-        for name, ap, curve in rows
-    ]
-    print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
-    if scores.coco:
-        click.echo()
-        print_table(
-            [key.upper().replace("_", " ") for key in scores.coco], [list(scores.coco.values())], text_columns=0
-        )
-    click.echo(f"\n{scores.title} {scores.map:.4f} on {plural(photos, 'photo')}. {scores.method}.")
-    click.echo(
-        f"Precision and recall are above score {threshold:.3f}"
-        + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
-    )
-    if coverage:
-        click.echo("\nWeeds covered / ground sprayed:")
-        cells = [
-            [f"{one.weeds_covered:.0%} / {one.ground_sprayed:4.0%}" for one in coverage if one.threshold == at]
-            for at in THRESHOLDS
-        ]
-        print_table(
-            ["threshold", *(plural(count, "nozzle") for count in NOZZLES)],
-            [(f"{at:g}", *row) for at, row in zip(THRESHOLDS, cells, strict=True)],
-        )

@@ -70,14 +70,15 @@ def command(
       bindweed survey field.tif --out survey
     """
     # --help needs no geo extra.
-    from bindweed_cli.field.sheets import open_sheet
+    from bindweed_cli.field.drone_photos import open_photo
+    from bindweed_cli.field.mosaics import open_mosaic
     from bindweed_cli.field.survey_files import FILES, write_survey
     from bindweed_cli.field.surveying import PIECES, STREAMS, Surveyor, WindowWork
 
     detector = load(model, weights, device=device, threads=threads_for(STREAMS))
     names, threshold = detector.names, detector.record.threshold if thresh is None else thresh
     weed_classes = class_numbers(weeds or (["weed"] if "weed" in names else names), names)
-    sheets = [open_sheet(path, height, heading) for path in list_sources(sources, out)]
+    sheets = [open_mosaic(path) or open_photo(path, height, heading) for path in list_sources(sources, out)]
     surveyor = Surveyor(sheets, WindowWork(detector, threshold), mm_per_pixel or detector.record.mm_per_pixel)
     versions = [(os.path.getsize(sheet.path), os.path.getmtime(sheet.path)) for sheet in sheets]
     folder = OutputFolder(

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--arch", type=click.Choice(list(ARCHITECTURES)), help="Built with the set's classes and anchors.  [default: swift]"
 )
-@click.option("--model", metavar="CFG", help="Train this cfg as it is, in place of --arch.")
+@click.option("--model", metavar="CFG", help="Train this cfg in place of --arch, from its weights if it has any.")
 @click.option(
     "--init",
     metavar="WEIGHTS|none",

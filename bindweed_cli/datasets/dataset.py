@@ -1,5 +1,6 @@
 """Photos, their boxes and the class names, whatever form they came in."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -118,6 +119,10 @@ class Dataset:
                 f"This needs each photo's size, but {self.photos[sizes.index(None)].label_path} has no photo beside it."
             )
         return np.array(sizes, np.int64).reshape(-1, 2)
+
+    def pixel_areas(self) -> Floats:
+        """Return every photo's area in pixels, or NaN where it is unknown."""
+        return np.array([math.prod(photo.size() or (math.nan,)) for photo in self.photos], np.float64)
 
     def subset(self, chosen: Flags) -> "Dataset":
         labels = self.labels[chosen[self.labels.photos]]

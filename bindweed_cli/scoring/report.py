@@ -19,6 +19,7 @@ _WORST_PHOTOS, _PICTURE_SIDE = 6, 640
 
 
 def write_report(scores: Scores, dataset: Dataset, threshold: float, out: OutputFolder, seed: int) -> None:
+    out.claim([CHART, REPORT])
     chart = precision_recall_chart(scores.classes, scores.iou)
     low, high = bootstrap_interval(scores, len(dataset.photos), seed)
     rows = [

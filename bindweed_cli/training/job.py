@@ -83,14 +83,11 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
         progress.recipe, request, reader, network, PhotoStore(dataset, record.working_size), record
     )
     if request.steps or request.minutes or not earlier:
-        progress.steps, progress.minutes = (
-            request.steps or (None if request.minutes else default_steps),
-            request.minutes,
-        )
+        progress.minutes = request.minutes
+        progress.steps = request.steps or (None if request.minutes else default_steps)
     torch.manual_seed(seed)
     module = DarknetModule(network)
-    init = request.init or ("none" if request.model else DEFAULT_STARTS.get(request.arch or "swift", "none"))
-    if not earlier and init != "none":
+    if not earlier and (init := request.init or _default_start(request)) != "none":
         module.load_weights(starting_weights(init, network))
     trainer = Trainer(module, recipe, request.device, seed)
     if earlier:
@@ -106,15 +103,18 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
     return progress, train(trainer, record, valid, progress, out, started)
 
 
+def _default_start(request: Request) -> str:
+    if not request.model:
+        return DEFAULT_STARTS.get(request.arch or "swift", "none")
+    return request.model if locate_model(request.model, ".cfg").with_suffix(".weights").is_file() else "none"
+
+
 def _train_and_valid(request: Request, reader: Reader, seed: int) -> tuple[Dataset, Dataset]:
     dataset = reader.load(request.datasets, "train").with_pixels()
     if not len(dataset.labels):
         raise BindweedError(f"{dataset.source} has no boxes to learn from.")
-    if (
-        given := [request.valid]
-        if request.valid
-        else [path for path in request.datasets if {"train", "valid"} <= set(split_names(path))]
-    ):
+    with_own = [path for path in request.datasets if {"train", "valid"} <= set(split_names(path))]
+    if given := [request.valid] if request.valid else with_own:
         valid = reader.load(given, "valid").with_pixels()
     else:
         dataset, valid = _held_out(dataset, seed)
@@ -138,7 +138,10 @@ def _held_out(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     )["valid"]
     held = {os.path.abspath(photo.path) for photo in valid.photos}
     notes.info(f"No --valid was given, so {plural(len(valid.photos), 'photo')} that overlap no others are held out.")
-    return dataset.subset(np.array([held.isdisjoint(paths) for paths in shown])), valid
+    kept = dataset.subset(np.array([held.isdisjoint(paths) for paths in shown]))
+    if made_from_them := len(dataset.photos) - len(kept.photos) - len(valid.photos):
+        notes.info(f"Left out {plural(made_from_them, 'synthetic image')} made from those.")
+    return kept, valid
 
 
 def _network(request: Request, dataset: Dataset) -> Network:

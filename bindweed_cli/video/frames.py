@@ -39,9 +39,6 @@ class Video:
         self.name = re.sub(r"(?<=://)[^/]*@|(?<=\w)\?.*", "", source) if self.is_live else source  # without a password
         if not self.is_live and not os.path.isfile(source):
             raise BindweedError(f"{source}: no such file. Give a video, or a camera's number or address.")
-        # OpenCV and FFmpeg would print their own reports, addresses and passwords included.
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        (cv2.utils.logging if hasattr(cv2.utils, "logging") else cv2).setLogLevel(0)
         self._capture = (
             cv2.VideoCapture(int(source)) if self.is_live and source.isdecimal() else cv2.VideoCapture(source)
         )
