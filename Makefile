@@ -38,6 +38,7 @@ weights: .venv/all
 	$(BIN)/bindweed train $(MIX) --arch swift --steps 10000 --out runs/beet
 	$(BIN)/bindweed train $(MIX) --arch proposed --steps 3000 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
+	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
 	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
 	$(BIN)/python benchmarks/robustness.py "$(DATA)"
 

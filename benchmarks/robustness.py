@@ -71,7 +71,7 @@ def kept_class(detector: bindweed.Detector, store: PhotoStore, class_id: int, so
     return f"{right} of {len(plants)}; {len(outcomes) - right} got the other class, and the rest no box of their size"
 
 
-def main(data: Path, model: str = "beet") -> None:
+def main(data: Path, model: str | None = None) -> None:
     detector = bindweed.load(model)
     beet_store, sesame_store = (
         PhotoStore(Reader().load([data / name], "valid"), lambda size: size) for name in ("beet", "sesame")

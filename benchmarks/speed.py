@@ -64,7 +64,7 @@ class Bench:
 
     def frame(self) -> None:
         ours, theirs = (
-            self.timed(None, "bindweed_frame", self.photo, "beet", 1000),
+            self.timed(None, "bindweed_frame", self.photo, "beet-int8", 1000),
             self.timed("ultralytics", "ultralytics_frame", self.photo),
         )
         for quantile in ours:
@@ -99,7 +99,7 @@ class Bench:
         swift, proposed = (
             self.timed(None, "bindweed_frame", self.photo, model, 200)["p50"] for model in ("beet", "float.onnx")
         )
-        row("The bundled model, frame to boxes", "`proposed`, also float and at 512", swift, proposed, "5x")
+        row("The bundled model in float, frame to boxes", "`proposed`, also float and at 512", swift, proposed, "5x")
 
     def _against_darknet(self, work: str, cfg: Path, ours: float) -> None:
         if shutil.which("darknet"):
@@ -183,12 +183,20 @@ class Bench:
             )
 
     def survey(self) -> None:
-        mosaic = inputs.mosaic(self.folder, 12_000) / "field.tif"
+        mosaic = inputs.mosaic(self.folder, 24_000) / "field.tif"
         ours = self.bindweed("survey", mosaic, "--out", "out")
         square = inputs.photos(self.folder, 1, 512) / "000000.jpg"
-        theirs = self.timed(None, "bindweed_frame", square, "beet", 500)["p50"] / (512 * 341 / 1e6)
-        work = f"`survey`, 12,000 px square, in {ours.megabytes:.0f} MB, per megapixel"
-        row(work, "the detector on frames in memory", 1000 * ours.seconds / 144, theirs, "0.8x")
+        theirs = self.timed(None, "bindweed_frame", square, "beet-int8", 500)["p50"] / (512 * 341 / 1e6)
+        work = f"`survey`, 24,000 px square, in {ours.megabytes:.0f} MB, per megapixel"
+        row(work, "the detector on frames in memory", 1000 * ours.seconds / 576, theirs, "0.8x")
+        folder = self.bindweed("detect", inputs.photos(self.folder, 2000, 512), "--out", "out", "--no-images")
+        row(
+            "The same",
+            "`detect` on 512 px JPEGs",
+            1000 * ours.seconds / 576,
+            folder.seconds / 2 / (512 * 341 / 1e6),
+            "-",
+        )
 
     def labels(self) -> None:
         made = inputs.label_files(self.folder, 100_000)

@@ -75,12 +75,13 @@ class Boxes:
 
 
 def corners_from_centres(cxcywh: Floats) -> Floats:
-    half = cxcywh[:, 2:] / 2
-    return np.hstack([cxcywh[:, :2] - half, cxcywh[:, :2] + half])
+    x, y, width, height = cxcywh.T
+    return np.stack([x - width / 2, y - height / 2, x + width / 2, y + height / 2], axis=1)
 
 
 def corners_from_top_left(xywh: Floats) -> Floats:
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+    left, top, width, height = xywh.T
+    return np.stack([left, top, left + width, top + height], axis=1)
 
 
 def area(xyxy: Floats) -> Floats:

@@ -103,14 +103,16 @@ def distinct_stems(paths: Sequence[str], stems: Sequence[str], separator: str) -
 
 def write_whole(path: StrPath, data: bytes) -> None:
     """Write a file so that it is never seen, or left, half written."""
-    target = Path(path)
-    draft = target.with_name(f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
-    target.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.path.dirname(path)
+    draft = os.path.join(folder, f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
+    if folder and not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
     try:
-        draft.write_bytes(data)
-        draft.replace(target)
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
     except BaseException as error:
-        draft.unlink(missing_ok=True)
+        Path(draft).unlink(missing_ok=True)
         if isinstance(error, OSError):
             raise BindweedError(f"Cannot write {path}: {error.strerror}.") from None
         raise

@@ -95,7 +95,7 @@ class OutputFolder:
     def write(self, name: str, data: bytes | str) -> None:
         content = data.encode() if isinstance(data, str) else data
         self._enter(_entry(name, zlib.crc32(content)))
-        write_whole(self.path / name, content)
+        write_whole(os.path.join(self.path, name), content)
 
     @contextmanager
     def drafts(self) -> Iterator[Path]:
@@ -114,8 +114,9 @@ class OutputFolder:
         """Record a file before it appears: after a kill, every file that exists is in the ledger."""
         if self._earlier.get(entry) != self._settings:
             with self._lock:
-                self.path.mkdir(parents=True, exist_ok=True)
-                with self._ledger.open("ab") as ledger:
+                if not os.path.isdir(self.path):
+                    os.makedirs(self.path)
+                with open(self._ledger, "ab", buffering=0) as ledger:
                     ledger.write((b"" if ledger.tell() else _LEDGER_HEADER) + self._settings + b" " + entry + b"\n")
 
 

@@ -58,7 +58,9 @@ def in_streams(
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        yield from ordered_map(work, items, workers)
+        yield from ordered_map(
+            work, items, workers or cores() + 1
+        )  # the spare one runs while another waits for the GIL
     finally:
         cv2.setNumThreads(threads)
 

@@ -40,7 +40,7 @@ def command(
     plots: Path | None,
     area: float | None,
     semicolons: bool,
-    model: str,
+    model: str | None,
     weights: Path | None,
     thresh: float | None,
     tile: int | None,

@@ -40,7 +40,7 @@ _MOST_REDUCTION = 4
 @options.as_json
 def command(
     sources: tuple[str, ...],
-    model: str,
+    model: str | None,
     weights: Path | None,
     names: Path | None,
     thresh: float | None,

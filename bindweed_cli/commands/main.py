@@ -1,5 +1,6 @@
 """The `bindweed` group. It loads a command only when called, and turns errors into messages."""
 
+import atexit
 import gc
 import io
 import logging
@@ -95,6 +96,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name that the console cannot show must not end a run
             stream.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # spares the exit a last walk over every object
     gc.set_threshold(100_000)  # large sets make many objects and next to no cycles
     warnings.filterwarnings("ignore", module="PIL")
     notes.handlers, notes.propagate = [_Notes()], False

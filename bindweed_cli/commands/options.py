@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bindweed_cli import DEFAULT_MODEL, limits
+from bindweed_cli import limits
 
 # Click does not check these paths: a missing file is bad input (exit 1), not a wrong call (exit 2).
 PATH = click.Path(path_type=Path, readable=False)
@@ -57,7 +57,7 @@ device = click.option(
     help="auto takes CUDA if it works.",
 )
 model = click.option(
-    "--model", default=DEFAULT_MODEL, help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model."
+    "--model", help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model.  [default: sugar beet]"
 )
 thresh = click.option("--thresh", type=FRACTION, help="Keep scores above this.  [default: the model's own, else 0.25]")
 tile = click.option(

@@ -40,7 +40,7 @@ def command(
     sources: tuple[str, ...],
     out: Path,
     count: int,
-    model: str,
+    model: str | None,
     weights: Path | None,
     thresh: float | None,
     tile: int | None,
@@ -81,7 +81,8 @@ def command(
         notes.info(f"No rows were visible in {plural(rowless, 'picked photo')}.")
     names = names or (detector.names if detector and len(detector.names) > rows else ("crop", "weed"))
     drafts = [look.from_model if detector else look.from_vegetation for look in picked]
-    origin = f"model-labelled drafts, from {f'the model {Path(model).name}' if detector else 'a vegetation mask'}"
+    maker = f"the model {Path(model).name}" if model else "the bundled model"
+    origin = f"model-labelled drafts, from {maker if detector else 'a vegetation mask'}"
     write_drafts(picked, drafts, names, origin, folder)
     counts = [np.bincount(boxes.classes, minlength=len(names)).tolist() for boxes in drafts]
     if as_json:

@@ -67,7 +67,7 @@ def command(
     source: str,
     spray: tuple[str, ...],
     spare: tuple[str, ...],
-    model: str,
+    model: str | None,
     weights: Path | None,
     thresh: float | None,
     device: Device,

@@ -49,7 +49,7 @@ from bindweed_cli.parallel import threads_for
 def command(
     sources: tuple[str, ...],
     out: Path,
-    model: str,
+    model: str | None,
     weights: Path | None,
     thresh: float | None,
     weeds: tuple[str, ...],

@@ -14,7 +14,7 @@ from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.boxes import Boxes, Floats
 from bindweed_cli.detect.decoding import decode
 from bindweed_cli.detect.fitting import Fitted, fit
-from bindweed_cli.detect.session import PROVIDERS, Device, open_session
+from bindweed_cli.detect.session import PROVIDERS, Device, has_nvidia_driver, open_session
 from bindweed_cli.detect.suppression import suppress
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath
@@ -121,7 +121,7 @@ _DEPTHS = {(): cv2.COLOR_GRAY2BGR, (1,): cv2.COLOR_GRAY2BGR, (3,): None, (4,): c
 
 
 def load(
-    model: StrPath = DEFAULT_MODEL,
+    model: StrPath | None = None,
     weights: StrPath | None = None,
     *,
     names: StrPath | None = None,
@@ -130,8 +130,12 @@ def load(
 ) -> Detector:
     """Load an `.onnx` file, a Darknet `.cfg`, a training run's folder, or a bundled model by name.
 
+    The default is the bundled sugar beet model.
     A cfg's `weights` and `names` default to the files with its stem. `threads` defaults to every core.
     """
+    if model is None:  # 8-bit arithmetic is the faster on a CPU, but not on a GPU
+        on_cpu = device == "cpu" or not has_nvidia_driver()
+        model = f"{DEFAULT_MODEL}-int8" if on_cpu and not weights else DEFAULT_MODEL
     path = locate_model(model, ".cfg" if weights else ".onnx")
     if not is_onnx(path):
         return Detector(read_darknet_model(path, weights, names).to_onnx(), str(path), device, threads)

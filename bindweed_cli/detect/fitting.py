@@ -11,6 +11,7 @@ from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record
 
 PADDING_GREY = 128
+_BAND = 24
 
 
 class Fitted(NamedTuple):
@@ -44,19 +45,23 @@ def darknet_resize(image: Image, size: Size) -> Image:
     """Resize as Darknet does: bilinear on floats, corners aligned, with no anti-aliasing."""
     left, right, across = _neighbours(image.shape[1], size[0])
     top, bottom, down = _neighbours(image.shape[0], size[1])
-    # Whole rows are taken first and columns as flat indices, so that only the needed bytes become floats.
-    rows = image.reshape(len(image), -1)
     left, right = ((3 * columns[:, None] + np.arange(3)).ravel() for columns in (left, right))
-    across = across.repeat(3)
-
-    def blend_columns(chosen: Image) -> Floats:
-        near = chosen.take(left, axis=1).astype(np.float32)
-        blended: Floats = near + (chosen.take(right, axis=1) - near) * across
-        return blended
-
-    upper = blend_columns(rows[top])
-    resized: Image = upper + (blend_columns(rows[bottom]) - upper) * down[:, None]
+    across, resized = across.repeat(3), np.empty((size[1], 3 * size[0]), np.float32)
+    # A band at a time stays in the cache, and only the needed bytes become floats.
+    for band in (slice(start, start + _BAND) for start in range(0, size[1], _BAND)):
+        rows = image[np.append(top[band], bottom[band])].reshape(-1, 3 * image.shape[1])
+        near, far = (rows.take(columns, axis=1, mode="clip").astype(np.float32) for columns in (left, right))
+        upper, lower = np.split(_blended(near, far, across), 2)
+        resized[band] = _blended(upper, lower, down[band, None])
     return resized.reshape(size[1], size[0], 3)
+
+
+def _blended(near: Floats, far: Floats, share: Floats) -> Floats:
+    """Interpolate, in the memory of `far`."""
+    far -= near
+    far *= share
+    far += near
+    return far
 
 
 def _neighbours(source: int, target: int) -> tuple[Ints, Ints, Floats]:

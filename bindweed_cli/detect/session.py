@@ -46,7 +46,7 @@ def _open_on_gpu(model: bytes, options: onnxruntime.SessionOptions, device: str)
 
     if PROVIDERS[device] not in onnxruntime.get_available_providers():
         raise unusable("this ONNX Runtime was built without it. Uninstall onnxruntime, then install onnxruntime-gpu.")
-    if not _has_nvidia_driver():
+    if not has_nvidia_driver():
         raise unusable("there is no NVIDIA GPU with a driver. Install the driver and bindweed's `cuda` extra.")
     providers: list[Any] = [PROVIDERS["cuda"]]
     if device == "tensorrt":
@@ -64,7 +64,7 @@ def _open_on_gpu(model: bytes, options: onnxruntime.SessionOptions, device: str)
     raise unusable(f"NVIDIA's libraries did not load. Install {needed}: pip install '.[cuda]'.")
 
 
-def _has_nvidia_driver() -> bool:
+def has_nvidia_driver() -> bool:
     try:
         return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0)
     except OSError:

@@ -17,7 +17,8 @@ from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.images import Image
 from bindweed_cli.photo_files import Size
 
-_GDAL_CACHE_MB = 64
+_GDAL_CACHE_BYTES = 2**26
+_FILLER_SIDE = 15  # a smaller patch is a shadow or a glint
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Mosaic(Sheet):
     def read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
         if (read := self._read(window, size)) is None:
             return None
-        pixels, has_data = cv2.convertScaleAbs(cv2.merge(list(read[0])), alpha=255 / self.white), read[1]
-        # Mosaics without a mask fill their corners with black or white.
-        is_filler = cv2.inRange(pixels, (0, 0, 0), (0, 0, 0)) | cv2.inRange(pixels, (255, 255, 255), (255, 255, 255))
-        has_data &= cv2.morphologyEx(is_filler, cv2.MORPH_OPEN, np.ones((15, 15), np.uint8)) == 0
+        pixels, has_data = cv2.merge(list(read[0])), read[1]
+        if pixels.dtype != np.uint8:
+            pixels = cv2.convertScaleAbs(pixels, alpha=255 / self.white)
+        if _filler(np.ascontiguousarray(pixels[::_FILLER_SIDE, ::_FILLER_SIDE])).any():
+            has_data &= cv2.morphologyEx(_filler(pixels), cv2.MORPH_OPEN, np.ones((_FILLER_SIDE,) * 2, np.uint8)) == 0
         if not has_data.all():
             pixels[~has_data] = 128
         return (pixels, has_data) if has_data.any() else None
@@ -42,7 +44,7 @@ class Mosaic(Sheet):
         resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
         try:
             # Opened for each window, since a GDAL data set cannot be shared between threads.
-            with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_MB), rasterio.open(self.path) as file:
+            with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(self.path) as file:
                 if _is_hole(file, window):
                     return None
                 has_mask = MaskFlags.all_valid not in file.mask_flag_enums[0]
@@ -52,6 +54,11 @@ class Mosaic(Sheet):
             raise BindweedError(
                 f"{self.path} is cut short or damaged near pixel {left},{top}. Export it again."
             ) from None
+
+
+def _filler(pixels: Image) -> Image:
+    """Mark pure black and pure white, with which mosaics without a mask fill their corners."""
+    return cv2.bitwise_or(*(cv2.inRange(pixels, (level,) * 3, (level,) * 3) for level in (0, 255)))
 
 
 def _is_hole(file: Any, window: Window) -> bool:

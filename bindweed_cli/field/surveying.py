@@ -25,6 +25,7 @@ from bindweed_cli.photo_files import Size
 
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
 _MOST_ENLARGEMENT = 4
+_NEAR_ENOUGH = 0.05  # resampling by less would only blur
 _SEEN_CELL = 8  # network pixels
 _SAME_PLANT_M = 0.2
 PIECES = ".pieces-1"  # the number is this format's version
@@ -97,6 +98,7 @@ class Surveyor:
         self._tilings, self.jobs = [], []
         for sheet in sheets:
             scale = sheet.mm_per_pixel / (mm_per_pixel or sheet.mm_per_pixel.min())
+            scale[np.abs(scale - 1) < _NEAR_ENOUGH] = 1
             if scale.max() > _MOST_ENLARGEMENT:
                 raise BindweedError(
                     f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a "

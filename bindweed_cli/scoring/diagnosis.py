@@ -4,7 +4,7 @@ import numpy as np
 
 from bindweed_cli.boxes import Flags, Ints
 from bindweed_cli.scoring.average_precision import average_precision
-from bindweed_cli.scoring.matching import NO_LABEL, overlapping_pairs
+from bindweed_cli.scoring.matching import NO_LABEL, first_to_reach, overlapping_pairs
 from bindweed_cli.scoring.scores import Scores
 
 ERRORS = {
@@ -68,11 +68,11 @@ def confusion(scores: Scores, threshold: float) -> Ints:
     labels = scores.labels[~(scores.labels.difficult | scores.labels.crowd)]
     found = scores.detections[(scores.detections.scores > threshold) & ~scores.matches.ignored]
     tied = overlapping_pairs(found, labels, scores.iou + 1e-10, any_class=True).best(len(found))[0]
-    is_first = np.zeros(len(found), bool)
-    is_first[np.unique(tied, return_index=True)[1]] = True
     none = len(scores.classes)
     matrix = np.zeros((none + 1, none + 1), np.int64)
-    np.add.at(matrix, (np.append(labels.classes, none)[np.where(is_first, tied, NO_LABEL)], found.classes), 1)
+    np.add.at(
+        matrix, (np.append(labels.classes, none)[np.where(first_to_reach(tied), tied, NO_LABEL)], found.classes), 1
+    )
     matrix[:none, none] = np.bincount(labels.classes, minlength=none) - matrix[:none].sum(axis=1)
     return matrix
 

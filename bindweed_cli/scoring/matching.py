@@ -33,7 +33,9 @@ class Pairs(NamedTuple):
 def ranked(detections: Annotations) -> Annotations:
     """Order detections by falling score. Ties go by photo, then as they were written."""
     in_order = detections.by_photo()
-    return in_order[np.argsort(-in_order.scores, kind="stable")]
+    # Two plain sorts are faster than a stable one.
+    levels = np.unique(-in_order.scores, return_inverse=True)[1]
+    return in_order[np.sort(levels * len(levels) + np.arange(len(levels))) % max(1, len(levels))]
 
 
 def overlapping_pairs(detections: Annotations, labels: Annotations, least: float, *, any_class: bool = False) -> Pairs:
@@ -47,7 +49,9 @@ def overlapping_pairs(detections: Annotations, labels: Annotations, least: float
     groups, group_starts, group_counts = np.unique(label_keys[order], return_index=True, return_counts=True)
     parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     if len(groups) and len(keys):
-        group = np.minimum(np.searchsorted(groups, keys), len(groups) - 1)
+        by_key = np.argsort(keys)  # searching in order is several times faster
+        group = np.empty(len(keys), np.int64)
+        group[by_key] = np.minimum(np.searchsorted(groups, keys[by_key]), len(groups) - 1)
         starts, counts = group_starts[group], np.where(groups[group] == keys, group_counts[group], 0)
         cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
         for rows in np.split(np.arange(len(keys)), cuts):
@@ -83,9 +87,14 @@ def match_best(detections: Annotations, labels: Annotations, threshold: float, *
     last_resort = labels.crowd | (labels.difficult & plain_first)
     tied, overlaps = pairs.best(len(detections), pairs.overlaps - last_resort[pairs.labels])
     ignored = np.append(labels.difficult | labels.crowd, False)[tied]
-    hits = np.zeros(len(detections), bool)
-    hits[np.unique(tied, return_index=True)[1]] = True
-    return Matches(tied, overlaps, hits & (tied != NO_LABEL) & ~ignored, ignored)
+    return Matches(tied, overlaps, first_to_reach(tied) & ~ignored, ignored)
+
+
+def first_to_reach(tied: Ints) -> Flags:
+    """Mark the first detection that is tied to each label."""
+    rows, is_first = np.flatnonzero(tied != NO_LABEL), np.zeros(len(tied), bool)
+    is_first[rows[np.unique(tied[rows], return_index=True)[1]]] = True
+    return is_first
 
 
 def match_greedily(pairs: Pairs, labels: Annotations, thresholds: Floats, ignored: Flags) -> tuple[Ints, Ints]:

@@ -23,6 +23,7 @@ FORMS = {
 _LARGEST_FRACTION = 4  # Darknet's boxes are not clipped, and can be wider than the photo
 _SAMPLE = 20_000
 _CLEAR_LEAD = 3
+_PLAINLY_RIGHT = 0.08  # the share of boxes on a label; with shifted columns, next to none are
 
 
 def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None) -> Annotations:
@@ -46,6 +47,9 @@ def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None
                 f"{rows.paths[0] if rows.paths else 'The predictions'} cannot be read as {form}: {FORMS[form]}."
             )
         return boxes
+    first = reading(STANDARD)
+    if first is not None and _found(first, truth) > _PLAINLY_RIGHT * min(len(first), _SAMPLE, len(truth.labels)):
+        return first
     readings = {name: boxes for name in FORMS if (boxes := reading(name)) is not None}
     fits = {name: _found(boxes, truth) for name, boxes in readings.items()} if list(readings) != [STANDARD] else {}
     best = max(fits, key=fits.__getitem__, default=STANDARD)

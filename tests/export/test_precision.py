@@ -26,6 +26,16 @@ def test_int8_needs_no_labels(bindweed):
     assert bindweed.json("map", "--gt", EXAMPLES, "--model", "int8.onnx")["map"] > 0.8
 
 
+def test_the_bundled_forms_of_one_model_agree(bindweed, shared):
+    call = ("map", "--gt", shared / "data/beet", "--model")
+    cfg, exported, int8, proposed = (
+        bindweed.json(*call, one)["map"] for one in (ROOT / "weights/beet.cfg", "beet", "beet-int8", "proposed")
+    )
+    assert exported == pytest.approx(cfg, abs=1e-6)
+    assert int8 > exported - 0.005
+    assert proposed > 0.6
+
+
 def test_half_precision_scores_like_float(bindweed):
     bindweed("export", "beet", "-o", "half.onnx", "--fp16")
     bindweed("export", "beet", "-o", "float.onnx")

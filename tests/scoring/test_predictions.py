@@ -80,7 +80,7 @@ def test_coco_results_by_file_stem(bindweed):
 
 
 def test_a_folder_json_and_the_model_itself_score_alike(bindweed, scenes):
-    write("pred.json", bindweed("detect", scenes, "--thresh", 0.005, "--json").stdout)
+    write("pred.json", bindweed("detect", scenes, "--model", "beet", "--thresh", 0.005, "--json").stdout)
     maps = [
         bindweed.json("map", "--gt", scenes, *source)["map"]
         for source in (("--pred", "predictions"), ("--pred", "pred.json"), ("--model", "beet"))
