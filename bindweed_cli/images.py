@@ -17,6 +17,7 @@ from bindweed_cli.photo_files import Header, Size, read_header
 Image = NDArray[Any]
 """Pixels as OpenCV has them: (height, width, 3) BGR bytes, unless a docstring says otherwise."""
 
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 
 
@@ -33,10 +34,15 @@ def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, 
     data = Path(path).read_bytes()
     pixels = None
     if not (header.is_jpeg and _is_cut_short(data)):
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags[0] if flags else cv2.IMREAD_COLOR)
+        pixels = cv2.imdecode(
+            np.frombuffer(data, np.uint8), [*flags, cv2.IMREAD_COLOR][0] | cv2.IMREAD_IGNORE_ORIENTATION
+        )
     if pixels is None:
         raise BindweedError(f"{path} is cut short or damaged. Copy it again from its source.")
-    return pixels, header
+    # OpenCV's versions differ in which formats they turn, so the header decides.
+    if header.orientation in (5, 6, 7, 8):
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIPS[header.orientation]) if header.orientation in _FLIPS else pixels, header
 
 
 def read_small(path: StrPath, longest: int) -> Image:

@@ -22,7 +22,7 @@ _ORIENTATION_TAG = 0x0112
 class Header(NamedTuple):
     size: Size  # upright
     is_jpeg: bool
-    is_turned: bool  # by its EXIF orientation
+    orientation: int  # EXIF's, from 1 to 8
     is_annotated: bool
 
 
@@ -44,12 +44,12 @@ def read_header(path: StrPath) -> Header:
     try:
         with PIL.Image.open(path, formats=_FORMATS) as photo:
             width, height = photo.size
-            # Pillow turns a TIFF's size itself, and would decode a whole PNG to look for EXIF.
+            # Pillow and OpenCV turn a TIFF themselves, and Pillow would decode a whole PNG to look for EXIF.
             orientation = photo.getexif().get(_ORIENTATION_TAG, 1) if "exif" in photo.info else 1
             if orientation in (5, 6, 7, 8):
                 width, height = height, width
             is_annotated = photo.info.get("comment") == ANNOTATED
-            header = Header((width, height), photo.format in ("JPEG", "MPO"), orientation != 1, is_annotated)
+            header = Header((width, height), photo.format in ("JPEG", "MPO"), orientation, is_annotated)
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise BindweedError(too_large) from None
     except (OSError, ValueError, SyntaxError) as error:

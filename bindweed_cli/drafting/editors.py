@@ -37,7 +37,7 @@ Then: bindweed train CORRECTED_SET --out model
 def write_drafts(looks: Sequence[Look], drafts: Sequence[Boxes], names: Names, origin: str, out: OutputFolder) -> None:
     stems = distinct_stems([look.path for look in looks], [Path(look.path).stem for look in looks], "_")
     # Editors disagree on EXIF orientation and on other formats, so only plain JPEGs are copied as they are.
-    as_it_is = [look.header.is_jpeg and not look.header.is_turned for look in looks]
+    as_it_is = [look.header.is_jpeg and look.header.orientation == 1 for look in looks]
     files, sizes = [f"{stem}.jpg" for stem in stems], [look.header.size for look in looks]
     texts = {f"photos/{stem}.txt": format_labels(boxes) for stem, boxes in zip(stems, drafts, strict=True)} | {
         "photos/classes.txt": format_names(names),

@@ -35,8 +35,9 @@ def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
     logging.disable(logging.WARNING)  # its advice is for other kinds of graph
     try:
         with tempfile.TemporaryDirectory() as folder:
+            (source := Path(folder, "float.onnx")).write_bytes(model)
             quantization.quantize_static(
-                graph,
+                source,
                 result := Path(folder, "int8.onnx"),
                 _Photos(np.ascontiguousarray(fit(photo, record).pixels[..., :channels]) for photo in photos),
                 per_channel=True,
