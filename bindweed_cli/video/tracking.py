@@ -27,8 +27,8 @@ class Tracks(Boxes):
 
     @property
     def are_plants(self) -> Flags:
-        """Tell plants from flickers: a plant is found in at least half of its frames."""
-        return (self.sightings >= _LEAST_SIGHTINGS) & (self.sightings >= _LEAST_SHARE * self.chances)
+        """Tell plants from flickers: a plant is found in most of its frames."""
+        return (self.sightings >= _LEAST_SIGHTINGS) & (self.sightings > _LEAST_SHARE * self.chances)
 
 
 class Tracker:

@@ -153,5 +153,7 @@ def test_split_keeps_the_recorded_groups_and_the_class_shares(shared, name, most
     whole = Reader().load([folder])
     parts = split(whole, {"train": 0.8, "valid": 0.2})
     trained = {groups[one.path] for one in parts["train"].photos}
-    assert np.mean([groups[one.path] in trained for one in parts["valid"].photos]) <= most_leaked
+    leaked = [groups[one.path] in trained for one in parts["valid"].photos]
+    print(f"{name}: {sum(leaked)} of {len(leaked)} validation photos share a group with training")
+    assert np.mean(leaked) <= most_leaked
     np.testing.assert_allclose(parts["valid"].class_counts / whole.class_counts, 0.2, atol=0.04)

@@ -54,6 +54,7 @@ def test_masks_from_boxes_agree_with_the_soy_outlines(shared):
         ):
             if not found.flaw and not drawn.flaw:
                 agreement.append(np.count_nonzero(drawn.mask & found.mask) / np.count_nonzero(drawn.mask | found.mask))
+    print(f"median IoU {np.median(agreement):.2f} for {len(agreement)} plants")
     assert len(agreement) > 60
     assert np.median(agreement) > 0.65
 
