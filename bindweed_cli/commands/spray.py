@@ -121,7 +121,4 @@ def command(
         )
     )
     if not sprayer.has_moved:
-        tell(
-            "Note: the ground never moved in the picture, so nothing was sprayed. "
-            "With a still camera, give --speed and --forward."
-        )
+        tell("Note: the ground never moved in the picture. Check that the camera looks down, and is in focus.")

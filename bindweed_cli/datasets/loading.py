@@ -82,6 +82,9 @@ def _index(path: Path, wanted: str | None) -> Index:
     index = reader(path, wanted) if reader else Index({WHOLE: [path]}, ())
     if not index.splits:
         raise BindweedError(f"{path} names no training or validation photos.")
+    if "train" in index.splits and index.splits["train"] == index.splits.get("valid"):
+        notes.warning(f"{path} names the same photos for training and validation, so it has no validation split.")
+        del index.splits["valid"]
     return index
 
 

@@ -36,11 +36,9 @@ def write_splits(splits: Mapping[str, Dataset], form: str, out: OutputFolder) ->
         keys = {"classes": len(names), **lists, "names": out.path / "obj.names", "backup": out.path / "backup"}
         entries.append(("obj.data", lambda: "".join(f"{key} = {value}\n" for key, value in keys.items())))
     if form == "yolo":
-        places = {"val" if split == "valid" else split: f"{folders[split]}images" for split in splits}
-        settings = ({"train": "images", "val": "images"} if WHOLE in places else places) | {
-            "nc": len(names),
-            "names": list(names),
-        }
+        keys_of = {WHOLE: "train", "valid": "val"}
+        places = {keys_of.get(split, split): f"{folders[split]}images" for split in splits}
+        settings = places | {"nc": len(names), "names": list(names)}
         entries.append(
             (
                 "data.yaml",

@@ -67,7 +67,7 @@ class Sprayer:
         start, earlier = time.monotonic(), self._travel
         if earlier and time_s <= earlier.time_s:
             raise BindweedError(f"Frame times must rise, but {time_s} follows {earlier.time_s}.")
-        found = self._tracker.update(frame, self._detect(frame))
+        self._tracker.update(frame, self._detect(frame))
         self._drift += self._tracker.shift
         if not self._forward and np.abs(self._drift).max() > _CLEARLY_MOVED:
             self._forward = min(_AHEAD, key=lambda way: _AHEAD[way] @ self._drift)
@@ -82,8 +82,7 @@ class Sprayer:
             position, speed = earlier.position + step, step / interval
             if min(speed, earlier.speed) > 0.5 * max(speed, earlier.speed):  # smooth jitter, but not a start or a stop
                 speed += (1 - _SPEED_SMOOTHING) * (earlier.speed - speed)
-        # Until the ground has moved, nothing says which way is forward.
-        tracks = self._tracker.tracks if self._forward else found[:0]
+        tracks = self._tracker.tracks
         corners = (tracks.xyxy.reshape(-1, 2, 2) - 0.5) * metres
         self._place(
             tracks.ids.tolist(),

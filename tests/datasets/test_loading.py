@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import photo, write
 
-from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.datasets.loading import Reader, split_names
 from bindweed_cli.datasets.yolo import darknet_label_path
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.names import format_names, read_names
@@ -230,3 +230,9 @@ def test_predictions_inside_a_set_are_not_taken_for_labels(bindweed):
     photo("set/a.jpg", label=BOX)
     bindweed("detect", "set", "--out", "set/predictions")
     assert (names_of(load("set")), load("set").names) == (["a.jpg"], ("class_0",))
+
+
+def test_a_validation_list_that_is_the_training_list_is_no_split():
+    photo("a.jpg", label=BOX), write("list.txt", "a.jpg"), write("obj.data", "train=list.txt\nvalid=list.txt")
+    assert split_names("obj.data") == ["train"]
+    assert names_of(load("obj.data")) == names_of(load("obj.data", "valid")) == ["a.jpg"]
