@@ -97,7 +97,7 @@ def command(
             if event.event == "open":
                 openings, late, worst = openings + 1, late + (event.late_s > 0), max(worst, event.late_m)
 
-    origin = time.monotonic()
+    origin = time.perf_counter()
     handler = signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that the valves close then too
@@ -105,10 +105,10 @@ def command(
         with closing(video.frames()) as frames:
             for frame in frames:
                 origin = frame.arrived - frame.time_s
-                send(sprayer.update(frame.pixels, frame.time_s, time.monotonic() - origin))
+                send(sprayer.update(frame.pixels, frame.time_s, time.perf_counter() - origin))
         send(sprayer.finish())
     except BaseException:
-        send(sprayer.stop(time.monotonic() - origin))
+        send(sprayer.stop(time.perf_counter() - origin))
         raise
     finally:
         signal.signal(signal.SIGTERM, handler)

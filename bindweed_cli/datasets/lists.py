@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -31,9 +32,9 @@ class _Finder:
     that has moved keeps the tail of its paths, so leading folders are dropped until one exists.
     """
 
-    def __init__(self, *folders: Path) -> None:
-        self._roots = list(dict.fromkeys(["", *(str(root) for folder in folders for root in (folder, folder / ".."))]))
-        self._worked = ("", 0)
+    def __init__(self, folder: Path) -> None:
+        self._roots = (str(folder), str(folder / ".."))
+        self._worked: list[tuple[str, int]] = []  # the last root and number of dropped folders that did
 
     def find(self, written: str) -> str | None:
         spellings = dict.fromkeys([written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))])
@@ -41,15 +42,15 @@ class _Finder:
 
     def _find(self, written: str) -> str | None:
         written = written.strip("\"'")
-        parts = [part for part in re.split(r"[/\\]+", written) if part]
-        if os.path.exists(written) and self._worked == ("", 0):
+        if os.path.exists(written):
             return written
-        tries = ((root, dropped) for dropped in range(len(parts)) for root in self._roots if root or not dropped)
-        for root, dropped in (self._worked, *tries):
+        parts = [part for part in re.split(r"[/\\]+", written) if part]
+        tries = ((root, dropped) for dropped in range(len(parts)) for root in self._roots)
+        for root, dropped in chain(self._worked, [("", 0)], tries):
             if parts[dropped:] and os.path.exists(path := os.path.join(root, *parts[dropped:])):
-                self._worked = (root, dropped)
+                self._worked = [(root, dropped)]
                 return os.path.normpath(path)
-        return written if os.path.exists(written) else None
+        return None
 
 
 def read_list(path: Path) -> list[str]:

@@ -22,7 +22,7 @@ class Frame(NamedTuple):
     number: int  # from 0; a camera's dropped frames leave gaps
     time_s: float  # since the first frame
     pixels: Image
-    arrived: float  # by time.monotonic
+    arrived: float  # by time.perf_counter
 
 
 def is_camera(source: str) -> bool:
@@ -58,7 +58,7 @@ class Video:
             while (read := self._capture.read())[0]:
                 stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000  # phones vary their frame rate
                 time_s = stamp if stamp > time_s else time_s + 1 / self.rate
-                yield Frame(number, time_s, read[1], time.monotonic())
+                yield Frame(number, time_s, read[1], time.perf_counter())
                 number += 1
         finally:
             self._capture.release()
@@ -75,7 +75,7 @@ class Video:
             number, start = 0, None
             while not finished.is_set():
                 works, pixels = self._capture.read()
-                now = time.monotonic()
+                now = time.perf_counter()
                 start = start or now
                 with changed:
                     waiting[:] = [Frame(number, now - start, pixels, now) if works else None]

@@ -64,7 +64,7 @@ class Sprayer:
 
         `now_s` is the same clock at this call, if the frame has waited. The time taken here is added.
         """
-        start, earlier = time.monotonic(), self._travel
+        start, earlier = time.perf_counter(), self._travel
         if earlier and time_s <= earlier.time_s:
             raise BindweedError(f"Frame times must rise, but {time_s} follows {earlier.time_s}.")
         self._tracker.update(frame, self._detect(frame))
@@ -91,7 +91,7 @@ class Sprayer:
             corners @ ahead + position + self._boom.offset_m,
         )
 
-        now_s = (time_s if now_s is None else now_s) + time.monotonic() - start
+        now_s = (time_s if now_s is None else now_s) + time.perf_counter() - start
         self._travel = Travel(position, speed, time_s, now_s)
         events = self._commands(self._travel, _FRAMES_AHEAD * max(interval, now_s - time_s))
         behind = position - self._boom.width_m
