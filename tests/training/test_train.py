@@ -64,10 +64,11 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
             r"^(\w+): (\d+)%", subprocess.run(call, capture_output=True, text=True, check=True).stdout, re.M
         )
         ours = bindweed.json("detect", "a.png", "--model", "run/best.onnx", "--thresh", 0.1)[0]["objects"]
+        # It prints whole percents, and the 2018 build adds batch norm's epsilon outside the root.
         for name in ("sugar_beet", "weed"):
             expected = sorted(int(percent) for found, percent in theirs if found == name)
             assert sorted(100 * one["confidence"] for one in ours if one["name"] == name) == pytest.approx(
-                expected, abs=0.51
+                expected, abs=1
             )
         compared += len(ours)
     assert compared >= 3
