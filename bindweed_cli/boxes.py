@@ -104,3 +104,10 @@ def size_iou(first: Floats, second: Floats) -> Floats:
     """Return the IoU of (width, height) pairs as if the boxes shared a centre."""
     shared = np.minimum(first[..., 0], second[..., 0]) * np.minimum(first[..., 1], second[..., 1])
     return shared / (first[..., 0] * first[..., 1] + second[..., 0] * second[..., 1] - shared)
+
+
+def mutual_best(overlap: Floats, least: float) -> tuple[Ints, Ints]:
+    """Return the rows and columns that are each other's best match, and overlap by more than `least`."""
+    best = overlap.argmax(axis=1)
+    rows = np.flatnonzero((overlap.argmax(axis=0)[best] == np.arange(len(best))) & (overlap.max(axis=1) > least))
+    return rows, best[rows]

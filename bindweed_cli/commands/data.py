@@ -15,7 +15,8 @@ from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.writing import FORMS, write_splits
 from bindweed_cli.errors import plural
-from bindweed_cli.outputs import OutputFolder, may_draw, replace_own
+from bindweed_cli.files import write_whole
+from bindweed_cli.outputs import OutputFolder, may_draw
 from bindweed_cli.photo_files import ANNOTATED
 
 _SHOWN_PER_KIND = 10
@@ -117,7 +118,7 @@ def check_(
         if max(counts.values(), default=0) > _SHOWN_PER_KIND:
             tell(f"Only the first {_SHOWN_PER_KIND} of each kind are listed; --json has them all.")
     if not labels_only and may_draw(sheet, ANNOTATED) and (picture := sample_sheet(splits, faults)):
-        replace_own(sheet, picture, ANNOTATED)
+        write_whole(sheet, picture)
         tell(f"Drew some of the photos in {sheet}.")
     if any(fault.fatal for fault in faults):
         sys.exit(1)

@@ -7,7 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Flags, Floats, area, iou
+from bindweed_cli.boxes import Boxes, Flags, Floats, area, iou, mutual_best
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.groups import Groups
 from bindweed_cli.images import Image, size_of
@@ -73,9 +73,8 @@ class Tiling:
             if len(first) and len(second):
                 overlap = iou(_inside(xyxy[first], common)[:, None], _inside(xyxy[second], common))
                 overlap *= boxes.classes[first, None] == boxes.classes[second]
-                best = overlap.argmax(axis=1)
-                mutual = (overlap.argmax(axis=0)[best] == np.arange(len(first))) & (overlap.max(axis=1) > _SAME_PLANT)
-                for one, other in zip(first[mutual].tolist(), second[best[mutual]].tolist(), strict=True):
+                ours, theirs = mutual_best(overlap, _SAME_PLANT)
+                for one, other in zip(first[ours].tolist(), second[theirs].tolist(), strict=True):
                     groups.join(one, other)
         merged = _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better)
         return merged[np.argsort(-merged.scores, kind="stable")]

@@ -50,7 +50,7 @@ def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None
     first = reading(STANDARD)
     if first is not None and _found(first, truth) > _PLAINLY_RIGHT * min(len(first), _SAMPLE, len(truth.labels)):
         return first
-    readings = {name: boxes for name in FORMS if (boxes := reading(name)) is not None}
+    readings = {name: boxes for name in FORMS if (boxes := first if name == STANDARD else reading(name)) is not None}
     fits = {name: _found(boxes, truth) for name, boxes in readings.items()} if list(readings) != [STANDARD] else {}
     best = max(fits, key=fits.__getitem__, default=STANDARD)
     rivals = max((fit for name, fit in fits.items() if name != best), default=0)

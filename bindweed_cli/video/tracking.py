@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Flags, Floats, Ints, area, intersection, iou
+from bindweed_cli.boxes import Boxes, Flags, Floats, Ints, area, intersection, iou, mutual_best
 from bindweed_cli.detect.suppression import best_class_only
 from bindweed_cli.images import Image
 from bindweed_cli.video.motion import GroundMotion
@@ -94,13 +94,11 @@ class Tracker:
 def _pair(expected: Floats, found: Floats) -> tuple[Ints, Ints]:
     """Pair boxes one to one, best overlap first."""
     overlap = iou(expected[:, None], found)
-    rows, columns = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    rows: list[Ints] = [np.zeros(0, np.int64)]
+    columns = rows.copy()
     while overlap.max(initial=0) > _SAME_PLANT:
-        best = overlap.argmax(axis=1)
-        mutual = np.flatnonzero(
-            (overlap.argmax(axis=0)[best] == np.arange(len(best))) & (overlap.max(axis=1) > _SAME_PLANT)
-        )
-        overlap[mutual], overlap[:, best[mutual]] = 0, 0
-        rows.append(mutual)
-        columns.append(best[mutual])
+        row, column = mutual_best(overlap, _SAME_PLANT)
+        overlap[row], overlap[:, column] = 0, 0
+        rows.append(row)
+        columns.append(column)
     return np.concatenate(rows), np.concatenate(columns)
