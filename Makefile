@@ -51,6 +51,8 @@ race: .venv/all $(PEERS)/ultralytics
 
 reproduce: .venv/all
 	$(BIN)/python benchmarks/reproduce.py "$(DATA)" runs/reproduce
+	$(BIN)/python benchmarks/twostage_detectors.py "$(DATA)" runs/twostage
+	$(BIN)/python benchmarks/twostage_boxes.py "$(DATA)" runs/twostage
 
 .venv/core: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -56,7 +56,7 @@ def prepare(folder: Path, photos: list[Path], names: Path, multiples: tuple[int,
 
 
 def plan(data: Path, out: Path) -> dict[str, tuple[list[object], Path]]:
-    """Return each run's arguments to `train`, and its test set."""
+    """Return each run's training command, and its test set."""
     beet, sesame = (sorted((data / name / "train").glob("*.jpg")) for name in SIZES)
     prepare(out / "beet", beet, data / "beet/obj.names", SYNTHETIC_PER_PHOTO)
     prepare(out / "sesame", random.Random(0).sample(sesame, 50), data / "sesame/obj.names", (5,))
@@ -70,7 +70,18 @@ def plan(data: Path, out: Path) -> dict[str, tuple[list[object], Path]]:
     def add(name: str, folder: str, sources: list[str], *options: object, seed: int = 0, steps: int = STEPS) -> None:
         sets = [out / folder / source for source in sources]
         size = [] if "--model" in options else ["--size", SIZES.get(folder, SIZES["beet"])]
-        arguments = [*sets, "--valid", out / folder / "real/valid", "--init", "none", "--steps", steps, "--seed", seed]
+        arguments = [
+            "train",
+            *sets,
+            "--valid",
+            out / folder / "real/valid",
+            "--init",
+            "none",
+            "--steps",
+            steps,
+            "--seed",
+            seed,
+        ]
         runs[f"{folder} {name} {seed}"] = (
             [*arguments, *size, *options],
             data / folder / "valid" if folder in SIZES else out / "unseen/real/X.txt",
@@ -101,7 +112,7 @@ def run_all(runs: dict[str, tuple[list[object], Path]], out: Path) -> dict[str, 
         (arguments, test), folder = runs[name], out / "runs" / name.replace(" ", "-")
         if not (result := folder / "test.json").exists():
             core = cores.get()
-            bindweed("train", *arguments, "--out", folder, "--resume", core=core)
+            bindweed(*arguments, "--out", folder, "--resume", core=core)
             result.write_text(
                 bindweed("map", "--gt", test, "--model", folder, "--report", folder / "report", "--json", core=core)
             )

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bindweed_cli.darknet.network import Network, read_network
+from bindweed_cli.darknet.cfg import encode_cfg
+from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.files import StrPath
-from bindweed_cli.names import Names, numbered, read_names
-from bindweed_cli.record import Record
+from bindweed_cli.names import Names, format_names, numbered, read_names
+from bindweed_cli.record import Record, stamp_cfg
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,16 @@ class DarknetModel:
         from bindweed_cli.export.graph import build_onnx  # onnx is slow to import
 
         return build_onnx(self.network, self.weights, self.record, half=half)
+
+    def files(self, threshold: float) -> dict[str, bytes | str]:
+        cfg = stamp_cfg(self.network.text, threshold, self.record.mm_per_pixel)
+        stamped = DarknetModel(parse_network(cfg), self.weights, replace(self.record, threshold=threshold))
+        return {
+            ".weights": self.weights.to_bytes(),
+            ".cfg": encode_cfg(cfg),
+            ".names": format_names(self.record.names),
+            ".onnx": stamped.to_onnx(),
+        }
 
 
 def bundled_folder() -> Path:
@@ -43,6 +54,8 @@ def locate_model(model: StrPath, bundled_suffix: str = ".onnx") -> Path:
         raise BindweedError(f"{model}: no such file, and no bundled model of that name ({', '.join(bundled)}).")
     if path.is_dir() and (trained := path / f"best{bundled_suffix}").is_file():
         return trained
+    if path.is_dir() and (path / "best.onnx").is_file():
+        raise BindweedError(f"{model} has no best.cfg. This needs a Darknet model, which a two-stage one is not.")
     if path.is_dir() or path.suffix.lower() == ".weights":
         raise BindweedError(f"{model} is not a model. Give an .onnx file, or a .cfg with its .weights beside it.")
     return path

@@ -11,7 +11,7 @@ from bindweed_cli.errors import BindweedError
 from bindweed_cli.names import Names
 from bindweed_cli.photo_files import Size
 
-VERSION = 1
+VERSION, _DARKNET_VERSION = 2, 1  # version 2 adds two-stage models
 DEFAULT_THRESHOLD = 0.25
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
 
@@ -29,6 +29,8 @@ class Record:
     nms_beta: float | None
     threshold: float = DEFAULT_THRESHOLD
     mm_per_pixel: float | None = None  # on the ground, per network pixel
+    two_stage: bool = False  # the network returns boxes and scores, and has no heads to decode
+    wiener: int = 1  # the side of the filter's window; 1 changes nothing
 
     def working_size(self, photo: Size) -> Size:
         """Return the size at which the network sees a photo, padding aside."""
@@ -40,7 +42,10 @@ class Record:
         return max(1, width * down // height), down
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)})
+        fields = asdict(self)
+        if not self.two_stage:  # so that a robot with an older bindweed runs the model too
+            del fields["two_stage"], fields["wiener"]
+        return json.dumps({"version": VERSION if self.two_stage else _DARKNET_VERSION, **fields})
 
     @staticmethod
     def from_json(text: str, source: str) -> "Record":
@@ -74,7 +79,7 @@ class Record:
 
 def stamp_cfg(text: str, threshold: float = DEFAULT_THRESHOLD, mm_per_pixel: float | None = None) -> str:
     """Mark a cfg as trained on the fast path's pixels, with what Darknet has no key for."""
-    extras = {"version": VERSION, "threshold": threshold, "mm_per_pixel": mm_per_pixel}
+    extras = {"version": _DARKNET_VERSION, "threshold": threshold, "mm_per_pixel": mm_per_pixel}
     return f"# bindweed: {json.dumps(extras)}\n" + _CFG_LINE.sub("", text).removeprefix("\ufeff")
 
 

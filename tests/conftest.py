@@ -37,6 +37,16 @@ def scenes(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("drawn") / "scenes", 12, 288, 192, seed=5)
 
 
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """Small drawn sets to train, validate and test on."""
+    folder = tmp_path_factory.mktemp("sets")
+    return [
+        write_scenes(folder / name, count, 128, 128, seed)
+        for seed, (name, count) in enumerate((("a", 40), ("b", 8), ("c", 12)))
+    ]
+
+
 class Bindweed:
     """Calls the command line in this process."""
 

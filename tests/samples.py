@@ -1,5 +1,7 @@
 """Small inputs that several test files need."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,15 @@ def write(path, content=""):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def process(*arguments, before="pass"):
+    code = f"{before}; from bindweed_cli.commands.main import main; main()"
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+
+
+def without(*modules):
+    return f"import sys; sys.modules.update(dict.fromkeys({modules}))"
 
 
 def photo(path, size=(60, 40), label=None, **options):

@@ -191,7 +191,7 @@ def map_(
     if letter_box and not model.record.letterbox:
         notes.warning("As in Darknet, map ignores -letter_box. Put letter_box=1 in the cfg.")
     scores = score_model(
-        model, _labelled(data, "valid", model.record.names, cfg), device, "darknet", iou_thresh, points
+        model.to_onnx(), _labelled(data, "valid", model.record.names, cfg), device, "darknet", iou_thresh, points
     )
     click.echo(map_report(scores, thresh), nl=False)
 

@@ -6,6 +6,7 @@ from bindweed_cli.commands.console import print_json, print_table
 from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import weights_bytes
+from bindweed_cli.errors import notes
 from bindweed_cli.models import is_onnx, locate_model
 
 
@@ -23,9 +24,12 @@ def command(model: str, as_json: bool) -> None:
     if is_onnx(path):
         from bindweed_cli.detect.detector import load
 
-        network = parse_network(load(path, device="cpu").metadata["darknet_cfg"], str(path))
+        detector = load(path, device="cpu")
+        network, classes = parse_network(detector.metadata["darknet_cfg"], str(path)), len(detector.names)
+        if detector.record.two_stage:
+            notes.info("This is a two-stage model. Only its backbone is listed and counted.")
     else:
-        network = read_network(path)
+        classes = (network := read_network(path)).classes
     rows = list(enumerate(zip(network.layers, network.sections, strict=True)))
     if as_json:
         layers = [
@@ -47,7 +51,7 @@ def command(model: str, as_json: bool) -> None:
     ]
     print_table(("layer", "type", "details", "output", "BFLOPs"), table, text_columns=3)
     click.echo(
-        f"\nInput {network.input}, {network.classes} classes, {network.bflops:.3f} BFLOPs, "
+        f"\nInput {network.input}, {classes} classes, {network.bflops:.3f} BFLOPs, "
         f"{weights_bytes(network):,} bytes of weights."
     )
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "anchors": "Fit anchors to a set's boxes.",
     "cfg": "Write a network as a Darknet cfg.",
     "train": "Train a detector.",
+    "twostage": "Train or score the two-stage model.",
     "export": "Write a model as one ONNX file.",
     "info": "Print a model's layers.",
     "prelabel": "Pick photos to label, with draft boxes.",
@@ -35,7 +36,7 @@ COMMANDS = {
     "doctor": "Show versions, working devices and conflicts.",
 }
 _EXTRAS = {
-    **dict.fromkeys(("torch", "huggingface_hub", "safetensors"), "train"),
+    **dict.fromkeys(("torch", "torchvision", "huggingface_hub", "safetensors"), "train"),
     **dict.fromkeys(("affine", "pyogrio", "pyproj", "rasterio", "shapely"), "geo"),
     "ray": "cluster",
 }

@@ -140,11 +140,11 @@ def _swift(net: _Writer) -> None:
     _light_heads(net, eighth, sixteenth)
 
 
-def _resnet18(net: _Writer) -> None:
+def _resnet18_stages(net: _Writer, count: int) -> list[int]:
     net.conv(64, 7, 2)
     last = net.add("maxpool", {"size": 3, "stride": 2})
     stages = []
-    for filters in (64, 128, 256, 512):
+    for filters in (64, 128, 256, 512)[:count]:
         for stride in (1 if filters == 64 else 2, 1):
             net.conv(filters, stride=stride)
             branch = net.conv(filters, activation="linear")
@@ -153,7 +153,20 @@ def _resnet18(net: _Writer) -> None:
                 net.conv(filters, 1, 2, activation="linear")
             last = net.add("shortcut", {"from": branch if stride == 2 else last, "activation": "relu"})
         stages.append(last)
-    _light_heads(net, stages[1], stages[2])
+    return stages
+
+
+def _resnet18(net: _Writer) -> None:
+    _light_heads(net, *_resnet18_stages(net, 4)[1:3])
+
+
+def _five_convolutions(net: _Writer) -> list[int]:
+    """Add the backbone of Punithavathi et al. They give no widths, and batch norm is our addition."""
+    net.conv(32, 5, 2)
+    net.pool()
+    net.conv(64)
+    net.pool()
+    return [net.conv(96), net.conv(96), net.conv(96)]
 
 
 def _light_heads(net: _Writer, eighth: int, sixteenth: int) -> None:
@@ -210,3 +223,16 @@ def write_cfg(
         "policy": "steps", "steps": f"{batches * 8 // 10},{batches * 9 // 10}", "scales": "0.1,0.1",
     }  # fmt: skip
     return "\n".join([f"# {name}: {architecture.summary}\n", _section("net", net), *writer.sections])
+
+
+BACKBONES: dict[str, Callable[[_Writer], list[int]]] = {
+    "resnet18": lambda net: _resnet18_stages(net, 3),
+    "paper": _five_convolutions,
+}
+
+
+def write_backbone(name: str, size: tuple[int, int]) -> tuple[str, list[int]]:
+    """Return a two-stage detector's backbone as a cfg, and the layers that end its three stages."""
+    stages = BACKBONES[name](writer := _Writer(0, (), 0, "relu"))
+    net: dict[str, object] = {"width": size[0], "height": size[1], "channels": 3, "letter_box": 1}
+    return "\n".join([_section("net", net), *writer.sections]), stages

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+import numpy as np
+
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.images import Image, read_reduced, resize
 from bindweed_cli.photo_files import Size, check_not_annotated, read_header
@@ -13,9 +15,11 @@ _MEMORY_BYTES = 2 * 2**30
 class PhotoStore:
     """Loads photos on first use. A set too large for the memory budget is decoded again as needed."""
 
-    def __init__(self, dataset: Dataset, working_size: Callable[[Size], Size]) -> None:
+    def __init__(
+        self, dataset: Dataset, working_size: Callable[[Size], Size], filtered: Callable[[Image], Image] = np.asarray
+    ) -> None:
         self.dataset = dataset
-        self._working_size = working_size
+        self._working_size, self._filtered = working_size, filtered
         self.sizes = []
         for photo in dataset.photos:
             header = read_header(photo.path)
@@ -32,4 +36,5 @@ class PhotoStore:
         return self.dataset.labels.of_photo(index)
 
     def _load(self, index: int) -> Image:
-        return resize(read_reduced(self.dataset.photos[index].path, self._working_size)[0], self.sizes[index])
+        pixels, _ = read_reduced(self.dataset.photos[index].path, self._working_size)
+        return self._filtered(resize(pixels, self.sizes[index]))

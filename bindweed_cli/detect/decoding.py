@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats, Ints
+from bindweed_cli.boxes import Boxes, Floats
 from bindweed_cli.darknet.layers import Decoding
 from bindweed_cli.photo_files import Size
 
@@ -18,10 +18,16 @@ def decode(outputs: Sequence[Floats], heads: Sequence[Decoding], size: Size, thr
     Each output is one photo's (channels, rows, columns).
     """
     parts = [_decode_head(output, head, size, threshold) for output, head in zip(outputs, heads, strict=True)]
-    return Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+    return Boxes.merge(parts)
 
 
-def _decode_head(output: Floats, head: Decoding, size: Size, threshold: float) -> tuple[Floats, Ints, Floats]:
+def scored_boxes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
+    """Return a row for every score of (boxes, classes) above the threshold."""
+    box, classes = np.nonzero(scores > threshold)
+    return Boxes.of(xyxy[box], classes, scores[box, classes])
+
+
+def _decode_head(output: Floats, head: Decoding, size: Size, threshold: float) -> Boxes:
     _, rows, columns = output.shape
     slots = output.reshape(len(head.anchors), -1, rows * columns)
     # No score exceeds its objectness, so nearly every slot is dropped before any arithmetic.
@@ -36,9 +42,7 @@ def _decode_head(output: Floats, head: Decoding, size: Size, threshold: float) -
     centres = (grid + head.scale_xy * (values[:, :2] - 0.5) + 0.5) * (size[0] / columns, size[1] / rows)
     growth = 4 * raw[:, 2:4] ** 2 if head.new_coords else np.exp(np.minimum(raw[:, 2:4], _LARGEST_EXPONENT))
     half = growth * np.array(head.anchors)[anchor] / 2
-    scores = values[:, 4:5] * values[:, 5:]
-    box, classes = np.nonzero(scores > threshold)
-    return np.concatenate([centres - half, centres + half], axis=1)[box], classes, scores[box, classes]
+    return scored_boxes(np.hstack([centres - half, centres + half]), values[:, 4:5] * values[:, 5:], threshold)
 
 
 def _logit(probability: float) -> float:

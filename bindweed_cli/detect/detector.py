@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.boxes import Boxes, Floats
-from bindweed_cli.detect.decoding import decode
+from bindweed_cli.detect.decoding import decode, scored_boxes
 from bindweed_cli.detect.fitting import Fitted, fit
 from bindweed_cli.detect.session import PROVIDERS, Device, has_nvidia_driver, open_session
 from bindweed_cli.detect.suppression import suppress
@@ -40,7 +40,7 @@ class Detector:
             raise BindweedError(f"{source} was not written by bindweed. Make it with `bindweed export MODEL.cfg`.")
         self.record = Record.from_json(self.metadata["bindweed"], source)
         self._channels = self._session.get_inputs()[0].shape[3]
-        if not self.record.heads or self._channels not in (1, 3):
+        if not (self.record.heads or self.record.two_stage) or self._channels not in (1, 3):
             raise BindweedError(f"{source} is not a detector for photos: it needs a head, and 1 or 3 channels.")
         self.device = next(name for name, used in PROVIDERS.items() if used == self._session.get_providers()[0])
 
@@ -50,7 +50,7 @@ class Detector:
 
     @property
     def batch_size(self) -> int:
-        return 1 if self.device == "cpu" else _GPU_BATCH  # a CPU gains nothing from batches
+        return 1 if self.device == "cpu" or self.record.two_stage else _GPU_BATCH  # a CPU gains nothing from batches
 
     def __call__(self, image: Image, threshold: float | None = None) -> Boxes:
         """Find the objects in BGR or grey bytes, best first. The threshold defaults to the model's."""
@@ -101,7 +101,10 @@ class Detector:
         return image
 
     def _boxes(self, outputs: list[Floats], fitted: Fitted, threshold: float) -> Boxes:
-        candidates = decode(outputs, self.record.heads, size_of(fitted.pixels), threshold)
+        if self.record.two_stage:
+            candidates = scored_boxes(outputs[0], outputs[1], threshold)
+        else:
+            candidates = decode(outputs, self.record.heads, size_of(fitted.pixels), threshold)
         boxes = suppress(replace(candidates, xyxy=fitted.to_photo(candidates.xyxy)), self.record.nms_beta)
         return boxes if self.record.as_darknet else boxes.clipped()
 

@@ -9,6 +9,7 @@ from bindweed_cli.boxes import Floats, Ints
 from bindweed_cli.images import Image, resize, size_of
 from bindweed_cli.photo_files import Size
 from bindweed_cli.record import Record
+from bindweed_cli.twostage.wiener import wiener
 
 PADDING_GREY = 128
 _BAND = 24
@@ -31,7 +32,8 @@ def fit(image: Image, record: Record) -> Fitted:
         pixels = _padded(darknet_resize(image, content), across // 2, down // 2, across, down, 127.5)
         return Fitted(pixels, content, (across / 2, down / 2))  # Darknet pastes at the floor, but reads back the half
     # A 3:2 photo runs as a 3:2 input: only as much padding as the strides need.
-    pixels = _padded(resize(image, content), 0, 0, -width % record.stride, -height % record.stride, PADDING_GREY)
+    pixels = wiener(resize(image, content), record.wiener)
+    pixels = _padded(pixels, 0, 0, -width % record.stride, -height % record.stride, PADDING_GREY)
     return Fitted(pixels, content, (0, 0))
 
 

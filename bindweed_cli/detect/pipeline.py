@@ -1,30 +1,36 @@
 """Running a detector over a labelled set, a stream per core."""
 
+from collections.abc import Callable
+
 from bindweed_cli.boxes import Boxes
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.images import read_reduced
-from bindweed_cli.models import DarknetModel
+from bindweed_cli.images import Image, read_reduced
 from bindweed_cli.parallel import in_streams, threads_for
+from bindweed_cli.photo_files import Size
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
+
+
+def read_labelled(photo: Photo, needed_size: Callable[[Size], Size]) -> Image:
+    pixels, header = read_reduced(photo.path, needed_size)
+    photo.check_upright(header.size)
+    return pixels
 
 
 def detect_dataset(detector: AnyDetector, dataset: Dataset, threshold: float) -> Annotations:
     def detect(photo: Photo) -> Boxes:
-        pixels, header = read_reduced(photo.path, detector.needed_size)
-        photo.check_upright(header.size)
-        return detector(pixels, threshold)
+        return detector(read_labelled(photo, detector.needed_size), threshold)
 
     return Annotations.gather(list(in_streams(detect, dataset.photos)))
 
 
 def score_model(
-    model: DarknetModel, dataset: Dataset, device: Device, protocol: Protocol = "voc", iou: float = 0.5, points: int = 0
+    onnx: bytes, dataset: Dataset, device: Device, protocol: Protocol = "voc", iou: float = 0.5, points: int = 0
 ) -> Scores:
     """Score a model through the same export and detector that users run."""
-    detector = Detector(model.to_onnx(), model.network.source, device, threads_for(len(dataset.photos)))
+    detector = Detector(onnx, "the model", device, threads_for(len(dataset.photos)))
     return score_annotations(
         dataset.labels, detect_dataset(detector, dataset, SCORE_FLOOR), dataset.names, protocol, iou, points
     )

@@ -26,35 +26,48 @@ def build_onnx(
 
     The outputs are the heads' inputs, unless `outputs` names other layers. They are float32 even with `half`.
     """
-    graph = _Graph(network, weights, np.float16 if half else np.float32)
-    for index, layer in enumerate(network.layers):
-        graph.results[index] = graph.layer(index, layer)
+    graph = Graph(network, weights, np.float16 if half else np.float32)
     declared = []
     for index in outputs or network.outputs:
         result = graph.op("Cast", graph.results[index], to=TensorProto.FLOAT) if half else graph.results[index]
-        graph.nodes.append(helper.make_node("Identity", [result], [name := f"layer_{index}"], name))
         shape: list[str | int] = ["batch", network.shape(index).channels, f"rows_{index}", f"columns_{index}"]
-        declared.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
-    pixel_type = TensorProto.FLOAT if record.as_darknet else TensorProto.UINT8
-    image = helper.make_tensor_value_info("image", pixel_type, ["batch", "height", "width", network.input.channels])
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "bindweed", [image], declared, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="bindweed",
-        producer_version=__version__,
-    )
-    cfg = encode_cfg(network.text).decode(errors="replace")
-    helper.set_model_props(model, {"bindweed": record.to_json(), "darknet_cfg": cfg})
-    data: bytes = model.SerializeToString()
-    return data
+        declared.append(graph.named(result, f"layer_{index}", shape))
+    return graph.model(declared, record).SerializeToString()
 
 
-class _Graph:
-    def __init__(self, network: Network, weights: Weights, precision: DTypeLike) -> None:
-        self.network, self.weights, self.precision = network, weights, np.dtype(precision)
+class Nodes:
+    """Writes ONNX nodes and constants under names of their own. Each method returns the name of its result."""
+
+    def __init__(self, precision: DTypeLike = np.float32, prefix: str = "") -> None:
+        self.precision, self._prefix = np.dtype(precision), prefix
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._prefix}{kind}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        name = f"{self._prefix}constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype or self.precision), name))
+        return name
+
+    def integers(self, values: Sequence[int]) -> str:
+        return self.constant(values, np.int64)
+
+    def named(self, source: str, name: str, shape: Sequence[str | int]) -> onnx.ValueInfoProto:
+        """Give a result a lasting name, and return its declaration."""
+        self.nodes.append(helper.make_node("Identity", [source], [name], name))
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+class Graph(Nodes):
+    """A network's layers as nodes. `results` has each layer's output."""
+
+    def __init__(self, network: Network, weights: Weights, precision: DTypeLike) -> None:
+        super().__init__(precision)
+        self.network, self.weights = network, weights
         first = network.layers[0]
         self.first_kernel_scales = isinstance(first, kinds.Convolution) and first.groups == 1
         pixels = self.op(
@@ -64,19 +77,24 @@ class _Graph:
             rgb = self.op("Gather", pixels, self.integers(range(network.input.channels)[::-1]), axis=1)
             pixels = self.op("Div", rgb, self.constant(255))
         self.results = {kinds.INPUT: pixels}
+        for index, layer in enumerate(network.layers):
+            self.results[index] = self.layer(index, layer)
 
-    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{kind}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
-
-    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype or self.precision), name))
-        return name
-
-    def integers(self, values: Sequence[int]) -> str:
-        return self.constant(values, np.int64)
+    def model(self, outputs: Sequence[onnx.ValueInfoProto], record: Record) -> onnx.ModelProto:
+        pixel_type = TensorProto.FLOAT if record.as_darknet else TensorProto.UINT8
+        image = helper.make_tensor_value_info(
+            "image", pixel_type, ["batch", "height", "width", self.network.input.channels]
+        )
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "bindweed", [image], outputs, self.constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="bindweed",
+            producer_version=__version__,
+        )
+        cfg = encode_cfg(self.network.text).decode(errors="replace")
+        helper.set_model_props(model, {"bindweed": record.to_json(), "darknet_cfg": cfg})
+        return model
 
     def layer(self, index: int, layer: kinds.Layer) -> str:
         first = self.results[layer.sources[0]]
@@ -91,8 +109,7 @@ class _Graph:
             case kinds.Softmax():
                 return self.op("Reshape", self.op("Softmax", self.op("Flatten", first)), self.op("Shape", first))
             case kinds.Upsample(stride=stride):
-                nearest = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-                larger = self.op("Resize", first, "", self.constant([1, 1, stride, stride], np.float32), **nearest)
+                larger = self.upsampled(first, stride)
                 return larger if layer.scale == 1 else self.op("Mul", larger, self.constant(layer.scale))
             case kinds.Route():
                 parts = [self.channels(s, *span) for s, span in zip(layer.sources, layer.channel_ranges, strict=True)]
@@ -121,6 +138,10 @@ class _Graph:
             kernel_shape=layer.kernel[2:], strides=layer.stride, pads=[layer.padding] * 4,
             dilations=[layer.dilation] * 2, group=layer.groups,
         )  # fmt: skip
+
+    def upsampled(self, source: str, times: int) -> str:
+        nearest = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+        return self.op("Resize", source, "", self.constant([1, 1, times, times], np.float32), **nearest)
 
     def channels(self, source: int, start: int, stop: int) -> str:
         """Take a range of a layer's channels, with zeros for those that it lacks."""

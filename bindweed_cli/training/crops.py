@@ -11,12 +11,15 @@ _NEAR_A_PLANT = 0.7
 _PASTED = 0.5
 _SEAMED = 0.3
 _BORROWED_GROUND = 0.25
-_PIXELS_PER_STEP = 16 * 256**2
 
 
 class Crops:
-    def __init__(self, store: PhotoStore, synthesis: FieldRecipe | None, stride: int) -> None:
+    def __init__(
+        self, store: PhotoStore, synthesis: FieldRecipe | None, stride: int, side: int = 256, count: int = 16
+    ) -> None:
+        """A step has `count` crops of `side` pixels, or fewer larger ones."""
         self._store, self._synthesis = store, synthesis
+        self._count, self._pixels_per_step = count, count * side**2
         self._grounds = [one for one in synthesis.borrowed if len(one.survey.fully_labelled)] if synthesis else []
         dataset = store.dataset
         rarity = np.maximum(dataset.class_counts, 1)[dataset.labels.classes] ** -0.5
@@ -24,12 +27,12 @@ class Crops:
         # Most steps see many small crops; some see fewer that can hold the largest plants whole.
         sides = (dataset.labels.sizes * np.array(store.sizes)[dataset.labels.photos]).max(axis=1)
         longest = max(map(max, store.sizes))
-        wanted = [256, 256, *(np.clip(np.quantile(sides, share) * 1.5, 256, 512) for share in (0.9, 0.99))]
-        self._sides = [int(-(-min(side, longest) // stride) * stride) for side in wanted]
+        wanted = [side, side, *(np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99))]
+        self._sides = [int(-(-min(one, longest) // stride) * stride) for one in wanted]
 
     def batch(self, rng: np.random.Generator) -> list[Scene]:
         side = int(rng.choice(self._sides))
-        crops = [self._crop(rng, side) for _ in range(min(16, max(2, round(_PIXELS_PER_STEP / side**2))))]
+        crops = [self._crop(rng, side) for _ in range(min(self._count, max(2, round(self._pixels_per_step / side**2))))]
         # Some crops get a seam with another, as mosaics have.
         for index in np.flatnonzero(rng.random(len(crops)) < _SEAMED).tolist():
             cut = int(rng.uniform(0.2, 0.8) * side)

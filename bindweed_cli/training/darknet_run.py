@@ -92,7 +92,7 @@ class DarknetRun:
                 f"{step * self._recipe.batch_size} images, {(last - step) * seconds / 3600:f} hours left"
             )
             if self._valid and (step == last or (step >= self._burn_in and step % self._map_every == 0)):
-                model = DarknetModel(trainer.module.network, trainer.weights(), self._record)
+                model = self._model().to_onnx()
                 yield (scores := score_model(model, self._valid, trainer.scoring_device, "darknet", self._iou))
                 if all(scores.map >= earlier for _, earlier in maps):
                     self._save("best")
@@ -107,6 +107,10 @@ class DarknetRun:
                 self._save("final")
                 return
 
+    def _model(self) -> DarknetModel:
+        module = self._trainer.averaged
+        return DarknetModel(module.network, module.dump_weights(self._trainer.seen), self._record)
+
     def _save(self, ending: str) -> None:
-        write_whole(path := self._backup / f"{self._base}_{ending}.weights", self._trainer.weights().to_bytes())
+        write_whole(path := self._backup / f"{self._base}_{ending}.weights", self._model().weights.to_bytes())
         notes.info(f"Saving weights to {path}")

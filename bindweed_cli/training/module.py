@@ -1,5 +1,6 @@
 """A network as a torch module that reads and writes Darknet's weights."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -53,7 +54,22 @@ class Block(nn.Module):
         return [tensor for tensor in (*vectors, self.conv.weight) if tensor is not None]
 
 
-class DarknetModule(nn.Module):
+class Trainable(nn.Module, ABC):
+    """What a trainer needs of a network."""
+
+    @abstractmethod
+    def stored(self) -> list[Tensor]:
+        """Return every tensor that a checkpoint holds."""
+
+    def parameter_groups(self, decay: float) -> list[dict[str, Any]]:
+        """Return the optimiser's groups: only kernels decay."""
+        return [
+            {"params": [one for one in self.parameters() if one.ndim > 1], "weight_decay": decay},
+            {"params": [one for one in self.parameters() if one.ndim == 1], "weight_decay": 0.0},
+        ]
+
+
+class DarknetModule(Trainable):
     """Takes RGB from 0 to 1, as (batch, channels, height, width), and returns each head's logits."""
 
     def __init__(self, network: Network) -> None:
@@ -122,12 +138,8 @@ class DarknetModule(nn.Module):
                 return blocks.reshape(batch, channels * step**2, height // step, width // step)
         return x
 
-    def parameter_groups(self, decay: float) -> list[dict[str, Any]]:
-        """Return the optimiser's groups: only kernels decay."""
-        return [
-            {"params": [one for one in self.parameters() if one.ndim > 1], "weight_decay": decay},
-            {"params": [one for one in self.parameters() if one.ndim == 1], "weight_decay": 0.0},
-        ]
+    def stored(self) -> list[Tensor]:
+        return [tensor.data for block in self.blocks.values() for tensor in block.stored()]
 
     def load_weights(self, weights: Weights) -> None:
         """Set the layers that `weights` holds, and leave the others as they are."""

@@ -16,17 +16,17 @@ from bindweed_cli.photo_files import Size
 
 IMAGENET = "imagenet"
 DEFAULT_STARTS = {"swift": DEFAULT_MODEL, "resnet18": IMAGENET}
-_SMALL_PLANT, _LARGE_PLANT = 20, 400  # network pixels
+_PLANT_SIDES = (20, 400)  # of small and large plants, in network pixels
 _SIDES = (320, 1536)
 _MOST_ENLARGEMENT = 1.25
 
 
-def working_side(dataset: Dataset) -> int:
+def working_side(dataset: Dataset, plant_sides: tuple[int, int] = _PLANT_SIDES) -> int:
     """Return the longer side at which small plants are still seen, and large ones seen whole."""
     fractions = np.sqrt(box_sizes(dataset, (1, 1), letterbox=True).prod(axis=1))
-    small, large = np.quantile(fractions, [0.2, 0.95])
+    wanted = (np.array(plant_sides) / np.quantile(fractions, [0.2, 0.95])).min()
     photo_side = float(np.median(dataset.pixel_sizes().max(axis=1)))
-    side = min(np.clip(min(_SMALL_PLANT / small, _LARGE_PLANT / large), *_SIDES), _MOST_ENLARGEMENT * photo_side)
+    side = min(np.clip(wanted, *_SIDES), _MOST_ENLARGEMENT * photo_side)
     return max(64, 32 * round(float(side) / 32))
 
 

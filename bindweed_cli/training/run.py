@@ -1,35 +1,41 @@
 """A training run in its folder: budget, validation, the best model, the log and checkpoints."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from bindweed_cli.charts import training_chart
-from bindweed_cli.darknet.cfg import encode_cfg
-from bindweed_cli.darknet.network import parse_network
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.models import DarknetModel
-from bindweed_cli.names import format_names
 from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.record import DEFAULT_THRESHOLD, Record, stamp_cfg
+from bindweed_cli.record import DEFAULT_THRESHOLD
 from bindweed_cli.scoring.scores import Scores
 from bindweed_cli.training.trainer import Trainer
 
 CHECKPOINT, LOG, CHART = "checkpoint.npz", "log.csv", "training.png"
-FILES = ("best.cfg", "best.weights", "best.names", "best.onnx", CHECKPOINT, LOG, CHART)
+FILES = ("best.names", "best.onnx", CHECKPOINT, LOG, CHART)
 _VALIDATIONS, _LEAST_STEPS_BETWEEN, _STEPS_PER_LOG_ROW = 10, 50, 10
 _CHECKPOINT_SECONDS = 20.0
+_VALIDATING_SHARE = 0.1  # of a budget in minutes
+
+
+class Model(Protocol):
+    """The weights at one step."""
+
+    def to_onnx(self) -> bytes: ...
+
+    def files(self, threshold: float) -> dict[str, bytes | str]:
+        """Return the contents of the model's files, by suffix."""
 
 
 @dataclass
 class Progress:
     """What a checkpoint holds beside the tensors."""
 
-    cfg: str
+    cfg: str  # or a two-stage design, as JSON
     names: list[str]
     recipe: str
     seed: int
@@ -55,12 +61,17 @@ class Report(NamedTuple):
 
 
 def train(
-    trainer: Trainer, record: Record, valid: Dataset, progress: Progress, out: OutputFolder, started: float
+    trainer: Trainer[Any],
+    snapshot: Callable[[], Model],
+    valid: Dataset,
+    progress: Progress,
+    out: OutputFolder,
+    started: float,
 ) -> Iterator[Report]:
     """Train until the budget is spent, and report every step. `started` is from `time.monotonic`."""
     origin, next_checkpoint = started - progress.seconds, time.monotonic() + _CHECKPOINT_SECONDS
     validated_step, validated_share = trainer.step, progress.spent(trainer.step)
-    losses = []
+    losses, next_validation = [], 0.0
     for chunks in trainer.upcoming():
         losses.append(trainer.learn(chunks, progress.spent(trainer.step)))
         progress.seconds = trainer.team.leaders(time.monotonic() - origin)
@@ -71,17 +82,17 @@ def train(
                 return
             continue
         is_due = int(spent * _VALIDATIONS) > int(validated_share * _VALIDATIONS)
-        if spent >= 1 or (is_due and trainer.step - validated_step >= _LEAST_STEPS_BETWEEN):
-            model = DarknetModel(trainer.module.network, trainer.weights(), record)
-            scores, validated_step, validated_share = (
-                score_model(model, valid, trainer.scoring_device),
-                trainer.step,
-                spent,
-            )
+        is_affordable = not progress.minutes or time.monotonic() > next_validation
+        if spent >= 1 or (is_due and is_affordable and trainer.step - validated_step >= _LEAST_STEPS_BETWEEN):
+            before, model = time.monotonic(), snapshot()
+            scores = score_model(model.to_onnx(), valid, trainer.scoring_device)
+            validated_step, validated_share = trainer.step, spent
+            next_validation = before + (time.monotonic() - before) / _VALIDATING_SHARE
             if scores.map >= progress.best_map:
                 progress.best_map, progress.best_step = scores.map, trainer.step
-                progress.threshold = _threshold(scores)
-                _write_model(model, progress.threshold, out)
+                progress.threshold = working_threshold(scores)
+                for suffix, content in model.files(progress.threshold).items():
+                    out.write(f"best{suffix}", content)
         if scores or len(losses) == _STEPS_PER_LOG_ROW:
             valid_map = round(scores.map, 5) if scores else None
             progress.log.append((trainer.step, round(progress.seconds, 1), round(loss, 5), valid_map))
@@ -97,19 +108,10 @@ def train(
             return
 
 
-def _threshold(scores: Scores) -> float:
+def working_threshold(scores: Scores) -> float:
     """Return the best F1's threshold, unless the model is too poor for that to mean anything."""
     best = scores.overall.best_threshold()
     return round(max(best, 0.05), 2) if scores.overall.at(best).f1 > 0.1 else DEFAULT_THRESHOLD
-
-
-def _write_model(model: DarknetModel, threshold: float, out: OutputFolder) -> None:
-    cfg = stamp_cfg(model.network.text, threshold, model.record.mm_per_pixel)
-    model = DarknetModel(parse_network(cfg), model.weights, replace(model.record, threshold=threshold))
-    out.write("best.weights", model.weights.to_bytes())
-    out.write("best.cfg", encode_cfg(cfg))
-    out.write("best.names", format_names(model.record.names))
-    out.write("best.onnx", model.to_onnx())
 
 
 def _write_log(progress: Progress, out: OutputFolder, *, with_chart: bool) -> None:

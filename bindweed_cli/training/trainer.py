@@ -8,29 +8,30 @@ import zipfile
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bindweed_cli.darknet.weights import Weights
 from bindweed_cli.detect.session import Device
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.parallel import ordered_map
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.module import Trainable
 from bindweed_cli.training.team import Team
 
 CHECKPOINT_VERSION = 1
+Module = TypeVar("Module", bound=Trainable)
+Trained = TypeVar("Trained", bound=Trainable, contravariant=True)
 
 
-class Recipe(Protocol):
+class Recipe(Protocol[Trained]):
     """How to train: the data, the loss, the optimiser and its rate."""
 
     averages_weights: bool
 
-    def optimiser(self, module: DarknetModule) -> torch.optim.Optimizer: ...
+    def optimiser(self, module: Trained) -> torch.optim.Optimizer: ...
 
     def rate(self, step: int, progress: float) -> float:
         """Return the learning rate for a step, counted from 1, with this share of the budget spent."""
@@ -42,8 +43,8 @@ class Recipe(Protocol):
         """Return what to differentiate, and the figure to log."""
 
 
-class Trainer:
-    def __init__(self, module: DarknetModule, recipe: Recipe, device: str, seed: int) -> None:
+class Trainer(Generic[Module]):
+    def __init__(self, module: Module, recipe: Recipe[Module], device: str, seed: int) -> None:
         if device not in ("auto", "cpu") and not torch.cuda.is_available():
             raise BindweedError(
                 f"Device {device} does not work here: torch finds no GPU. "
@@ -53,15 +54,12 @@ class Trainer:
         self.scoring_device: Device = "cpu" if self.device == "cpu" else "auto"
         self.team = Team(self.device)
         torch.set_num_threads(self.team.cores)
-        self.module = module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module: Module = module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.recipe, self.seed = recipe, seed
         self.averaged = copy.deepcopy(self.module) if recipe.averages_weights else self.module
         self.optimiser = recipe.optimiser(self.module)
         self.step = self.seen = 0
         self._bfloat16 = torch.cuda.is_bf16_supported() if self.device == "cuda" else _processor_has_bfloat16()
-
-    def weights(self) -> Weights:
-        return self.averaged.dump_weights(self.seen)
 
     def upcoming(self) -> Iterator[list[Batch]]:
         """Yield each step's data. A step's seed is its own, so neither workers nor a resume change it."""
@@ -77,6 +75,7 @@ class Trainer:
     def learn(self, chunks: list[Batch], progress: float) -> float:
         """Take one step, and return its loss."""
         self.step += 1
+        torch.manual_seed(hash((self.seed, self.step, self.team.rank)))  # so a resume samples alike
         for group in self.optimiser.param_groups:
             group["lr"] = self.recipe.rate(self.step, progress)
         logged = 0.0
@@ -99,13 +98,13 @@ class Trainer:
         if self.averaged is not self.module:
             # The average spans about a twentieth of the steps so far.
             share = max(0.001, 20 / (20 + self.step))
-            torch._foreach_lerp_(_stored(self.averaged), _stored(self.module), share)
+            torch._foreach_lerp_(self.averaged.stored(), self.module.stored(), share)
         return logged
 
     def checkpoint(self, progress: dict[str, Any]) -> bytes:
         """Return the whole state as plain arrays and JSON: loading it can run no code."""
-        tensors = {f"module/{index}": one for index, one in enumerate(_stored(self.module))}
-        tensors |= {f"averaged/{index}": one for index, one in enumerate(_stored(self.averaged))}
+        tensors = {f"module/{index}": one for index, one in enumerate(self.module.stored())}
+        tensors |= {f"averaged/{index}": one for index, one in enumerate(self.averaged.stored())}
         for number, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{number}/{name}": one for name, one in state.items()}
         facts = {"version": CHECKPOINT_VERSION, "step": self.step, "seen": self.seen, "progress": progress}
@@ -120,7 +119,7 @@ class Trainer:
         state: dict[int, dict[str, Tensor]] = {}
         with np.load(path) as arrays:
             for prefix, module in (("module", self.module), ("averaged", self.averaged)):
-                for index, tensor in enumerate(_stored(module)):
+                for index, tensor in enumerate(module.stored()):
                     tensor.copy_(torch.from_numpy(arrays[f"{prefix}/{index}"]))
             for key in (key for key in arrays if key.startswith("optimiser/")):
                 _, number, name = key.split("/")
@@ -138,15 +137,11 @@ def checkpoint_facts(path: Path) -> dict[str, Any]:
         version = facts["version"]
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
         raise BindweedError(
-            f"{path} is damaged. Start a new run, with --init best.weights to keep what was learned."
+            f"{path} is damaged. Start a new run; `bindweed train --init best.weights` keeps what was learned."
         ) from None
     if version > CHECKPOINT_VERSION:
         raise BindweedError(f"{path} has checkpoint format {version}, from a newer bindweed. Upgrade bindweed.")
     return facts
-
-
-def _stored(module: DarknetModule) -> list[Tensor]:
-    return [tensor.data for block in module.blocks.values() for tensor in block.stored()]
 
 
 def _processor_has_bfloat16() -> bool:

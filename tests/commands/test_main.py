@@ -1,21 +1,11 @@
-import subprocess
 import sys
 
 import click
 import pytest
-from samples import SMALL_CFG, write
+from samples import SMALL_CFG, process, without, write
 
 from bindweed_cli import installation
 from bindweed_cli.commands.main import COMMANDS, main
-
-
-def process(*arguments, before="pass"):
-    code = f"{before}; from bindweed_cli.commands.main import main; main()"
-    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
-
-
-def without(*modules):
-    return f"import sys; sys.modules.update(dict.fromkeys({modules}))"
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,12 +1,13 @@
 import os
 
+import numpy as np
 import pytest
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
-from bindweed_cli.darknet.architectures import write_cfg
+from bindweed_cli.darknet.architectures import write_backbone, write_cfg
 from bindweed_cli.darknet.network import parse_network
 from bindweed_cli.errors import BindweedError
 from bindweed_cli.training.imagenet import REPOSITORY, resnet18_weights
@@ -46,3 +47,18 @@ def test_it_trains_into_a_plain_darknet_model_and_fits_no_other_network(weights,
     bindweed(*call, "--arch", "resnet18")
     assert bindweed.json("map", "--gt", scenes, "--model", "run/best.cfg")["photos"] == 12
     assert "fit --arch resnet18" in bindweed.error(*call, "--init", "imagenet")
+
+
+def test_the_two_stage_backbone_is_its_first_three_stages_and_stays_so(weights, bindweed, scenes):
+    bindweed("twostage", "train", scenes, "--valid", scenes, "--out", "run", "--steps", 2, "--size", 64)
+    cfg, stages = write_backbone("resnet18", (64, 64))
+    whole = DarknetModule(NETWORK).eval()
+    whole.load_weights(weights)
+    trained = DarknetModule(parse_network(cfg.replace("batch_normalize=1", "")))
+    with np.load("run/checkpoint.npz") as checkpoint:
+        for index, tensor in enumerate(trained.stored()):
+            tensor.copy_(torch.from_numpy(checkpoint[f"averaged/{index}"]))
+    image = torch.rand(1, 3, 64, 64, generator=torch.manual_seed(0))
+    with torch.no_grad():
+        ours, expected = (module.layer_outputs(image)[stages[-1]] for module in (trained, whole))
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=1e-3)

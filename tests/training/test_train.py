@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from draw_scenes import write_scenes
 from samples import ROOT, SMALL_CFG, photo, write
 
 from bindweed_cli import load
@@ -16,15 +15,6 @@ from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.training import quick_recipe
 from bindweed_cli.training.trainer import Trainer
-
-
-@pytest.fixture(scope="module")
-def drawn(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sets")
-    return [
-        write_scenes(folder / name, count, 128, 128, seed)
-        for seed, (name, count) in enumerate((("a", 40), ("b", 8), ("c", 12)))
-    ]
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
