@@ -34,10 +34,10 @@ from bindweed_cli.twostage.wiener import wiener
 RUNS = {
     "swift": ["train", "--arch", "swift", "--init", "none"],
     "proposed": ["train", "--arch", "proposed", "--init", "none"],
-    "two-stage": ["twostage", "train", "--wiener", 1],
+    "two-stage": ["twostage", "train"],
     "with the filter": ["twostage", "train", "--wiener", 3],
-    "one scale": ["twostage", "train", "--wiener", 1, "--scales", 1],
-    "five convolutions": ["twostage", "train", "--wiener", 1, "--backbone", "paper"],
+    "one scale": ["twostage", "train", "--scales", 1],
+    "five convolutions": ["twostage", "train", "--backbone", "paper"],
 }
 
 
@@ -50,9 +50,9 @@ def row(title: str, scores: Scores, *more: str) -> None:
     )
 
 
-def without_elm(path: Path) -> bytes:
+def deciding_alone(path: Path, odds: str) -> bytes:
     model = onnx.load(path)
-    next(node for node in model.graph.node if node.name == "classes").input[0] = "softmax"
+    next(node for node in model.graph.node if node.op_type == "Mean").input[:] = [odds]
     return model.SerializeToString()
 
 
@@ -101,7 +101,8 @@ def main(data: Path, out: Path) -> None:
     for name, result in results.items():
         figures = " | ".join(f"{one:.3f}" for one in (result["map"], *(each["ap"] for each in result["classes"])))
         print(f"| {name} | {figures} | {milliseconds(models[name], photo):.0f} |")
-    row("two-stage, softmax for the ELM", score_model(without_elm(models["two-stage"]), dataset, "cpu"), "")
+    for title, odds in (("softmax", "softmax"), ("ELM", "classes")):
+        row(f"two-stage, the {title} alone", score_model(deciding_alone(models["two-stage"], odds), dataset, "cpu"), "")
     grainy = noisy_copy(dataset, out / "noisy")
     for name in ("two-stage", "with the filter"):
         row(f"{name}, on noisy photos", score_model(models[name].read_bytes(), grainy, "cpu"), "")

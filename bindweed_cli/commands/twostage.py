@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @click.group("twostage")
 def command() -> None:
-    """Train or score the model of Punithavathi et al.: a Faster R-CNN whose classes an ELM chooses.
+    """Train or score the model of Punithavathi et al.: a multiscale Faster R-CNN with a tuned ELM.
 
     \b
     Example:
@@ -41,7 +41,9 @@ def command() -> None:
     help="resnet18 fetches ImageNet weights; paper is five convolutions, from scratch.",
 )
 @click.option("--scales", type=click.IntRange(1, 3), default=3, help="How many of the backbone's last stages are used.")
-@click.option("--wiener", type=click.Choice([1, 3, 5, 7]), default=3, help="The filter's window; 1 is no filter.")
+@click.option(
+    "--wiener", type=click.Choice([1, 3, 5, 7]), default=1, help="The Wiener filter's window; 1 is no filter."
+)
 @click.option(
     "--fitness",
     type=click.Choice(["error", "balanced"]),

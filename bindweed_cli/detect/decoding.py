@@ -1,15 +1,17 @@
-"""From the heads' numbers to boxes, by Darknet's rules."""
+"""From a network's numbers to boxes. YOLO heads follow Darknet's rules."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats
+from bindweed_cli.boxes import Boxes, Floats, iou
 from bindweed_cli.darknet.layers import Decoding
 from bindweed_cli.photo_files import Size
 
 _LARGEST_EXPONENT = 30.0  # keeps an untrained network's sizes finite
+_SAME_PLANT = 0.5
+_BLOCK = 128
 
 
 def decode(outputs: Sequence[Floats], heads: Sequence[Decoding], size: Size, threshold: float) -> Boxes:
@@ -19,6 +21,17 @@ def decode(outputs: Sequence[Floats], heads: Sequence[Decoding], size: Size, thr
     """
     parts = [_decode_head(output, head, size, threshold) for output, head in zip(outputs, heads, strict=True)]
     return Boxes.merge(parts)
+
+
+def decode_proposals(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
+    """Do the same for a two-stage network. Each box becomes the mean of those that overlap it, weighted by score."""
+    found, weights = scored_boxes(xyxy, scores, threshold), scores.sum(axis=1)
+    for start in range(0, len(found), _BLOCK):
+        block = found.xyxy[start : start + _BLOCK]
+        votes = (iou(block[:, None], xyxy) > _SAME_PLANT) * weights.astype(np.float64)
+        totals = votes.sum(axis=1, keepdims=True)
+        np.divide(votes @ xyxy, totals, out=block, where=totals > 0)
+    return found
 
 
 def scored_boxes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:

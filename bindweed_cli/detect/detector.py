@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.boxes import Boxes, Floats
-from bindweed_cli.detect.decoding import decode, scored_boxes
+from bindweed_cli.detect.decoding import decode, decode_proposals
 from bindweed_cli.detect.fitting import Fitted, fit
 from bindweed_cli.detect.session import PROVIDERS, Device, has_nvidia_driver, open_session
 from bindweed_cli.detect.suppression import suppress
@@ -102,7 +102,7 @@ class Detector:
 
     def _boxes(self, outputs: list[Floats], fitted: Fitted, threshold: float) -> Boxes:
         if self.record.two_stage:
-            candidates = scored_boxes(outputs[0], outputs[1], threshold)
+            candidates = decode_proposals(outputs[0], outputs[1], threshold)
         else:
             candidates = decode(outputs, self.record.heads, size_of(fitted.pixels), threshold)
         boxes = suppress(replace(candidates, xyxy=fitted.to_photo(candidates.xyxy)), self.record.nms_beta)

@@ -24,7 +24,7 @@ class Examined(NamedTuple):
 
     features: Floats  # each stage's mean over the box, at unit length
     softmax: Floats  # the detector's own odds for each class
-    classes: Floats  # the odds that the model goes by
+    classes: Floats  # the ELM's, or the softmax's again in a model that has no ELM yet
 
 
 class BoxClassifier:

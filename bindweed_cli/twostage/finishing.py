@@ -1,4 +1,4 @@
-"""The last step of training: an ELM on the detector's features takes over the choice of class."""
+"""The last step of training: an ELM on the detector's features joins in the choice of class."""
 
 import json
 import time

@@ -45,9 +45,10 @@ class RcnnModel:
         centres = op("Mul", op("Add", start, stop), graph.constant(0.5))
         deltas = op("Div", deltas, graph.constant(self.module.roi_heads.box_coder.weights))
         boxes = graph.moved(centres, op("Sub", stop, start), deltas)
+        scores = op("Mul", is_plant, op("Mean", "softmax", "classes"))  # the ELM alone ranks a rare class worse
         outputs = [
             graph.named(op("Unsqueeze", result, graph.integers([0])), name, [1, "count", columns])
-            for result, name, columns in ((boxes, "boxes", 4), (op("Mul", is_plant, "classes"), "scores", classes))
+            for result, name, columns in ((boxes, "boxes", 4), (scores, "scores", classes))
         ]
         model: onnx.ModelProto = graph.model(outputs, self.record)
         model.graph.value_info.extend(inner)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from samples import assert_same_rows, table
 from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import box_iou
 
 from bindweed_cli import Boxes, Detector, read_photo
 from bindweed_cli.datasets.loading import Reader
@@ -46,6 +47,8 @@ def test_the_export_finds_what_torchvisions_parts_find(scenes, backbone, scales,
     logits, deltas = heads.box_predictor(heads.box_head(heads.box_roi_pool(stages, proposals, [size])))
     corners = heads.box_coder.decode(deltas, proposals)[:, 1:] / torch.tensor(size[::-1] * 2)
     scores = logits.softmax(1)[:, 1:] * seen[0][1][0][:, None].sqrt()
+    votes = (box_iou(corners[:, 0], corners[:, 0]) > 0.5) * scores.sum(1)
+    corners = (votes @ corners[:, 0] / votes.sum(1, keepdim=True)).repeat_interleave(3, 0)
     expected = suppress(Boxes.of(corners, np.tile(range(3), len(scores)), scores.flatten())).clipped()
     assert len(expected) > 100
     assert_same_rows(table(Detector(model.to_onnx(), "model", "cpu")(image, 0)), table(expected), 1e-3)
