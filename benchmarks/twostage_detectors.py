@@ -119,6 +119,7 @@ def main(data: Path, out: Path) -> None:
         measures = Measures.of(dataset.labels.classes == WEED, odds.argmax(axis=1) == WEED)
         print(f"\nLabelled boxes, by the {title}: {json.dumps(measures._asdict())}")
     image = bindweed_cli.read_photo(photo)
+    np.seterr(all="ignore")  # SciPy divides by zero where the photo is flat
     ours, theirs = (
         1000 * min(timeit.repeat(work, number=1, repeat=10))
         for work in (lambda: wiener(image), lambda: [scipy.signal.wiener(one, 3) for one in image.T.astype(float)])

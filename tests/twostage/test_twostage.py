@@ -59,6 +59,12 @@ def test_weed_is_positive_whatever_its_number(bindweed, drawn, trained):
     assert "Positive: weed" in bindweed(*call, drawn[2]).stdout
 
 
+def test_only_a_two_stage_record_needs_version_2(trained):
+    ours, yolo = (json.loads(load(model).record.to_json()) for model in (trained[0], "beet"))
+    assert ours["version"] == 2
+    assert yolo == json.loads(load("beet").metadata["bindweed"])
+
+
 def test_it_detects_without_torch_or_onnx(drawn, trained):
     call = ("detect", drawn[2] / "drawn_0.jpg", "--model", trained[0], "--json")
     (found,) = json.loads(process(*call, before=without("torch", "torchvision", "onnx", "sklearn")).stdout)
