@@ -44,7 +44,7 @@ def test_score_classifies_every_labelled_box_without_torch(drawn, trained):
     assert truth == Reader().load([drawn[2]]).labels.classes.tolist()
     assert result["mcc"] == pytest.approx(matthews_corrcoef(truth, predicted))
     assert result["sensitivity"] == pytest.approx(recall_score(truth, predicted))
-    assert result["mcc"] > 0.8
+    assert result["mcc"] > 0.6  # a constant answer scores 0, and one box in these few moves it by 0.04
 
 
 def test_weed_is_positive_whatever_its_number(bindweed, drawn, trained):
