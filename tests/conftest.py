@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,27 @@ def drawn(tmp_path_factory):
         write_scenes(folder / name, count, 128, 128, seed)
         for seed, (name, count) in enumerate((("a", 40), ("b", 8), ("c", 12)))
     ]
+
+
+@pytest.fixture
+def killed_at(monkeypatch):
+    """Give a context in which training is interrupted once it has taken a number of steps."""
+    from bindweed_cli.training.trainer import Trainer  # other tests run without torch
+
+    learn = Trainer.learn
+
+    @contextmanager
+    def context(step):
+        def dies(trainer, *arguments):
+            if trainer.step == step:
+                raise KeyboardInterrupt
+            return learn(trainer, *arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Trainer, "learn", dies)
+            yield
+
+    return context
 
 
 class Bindweed:

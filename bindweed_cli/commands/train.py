@@ -43,9 +43,7 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
         raise click.UsageError("--borrow feeds the quick recipe's synthesis. Leave out --no-synth and --recipe paper.")
     from bindweed_cli.training.job import Request, start  # --help needs no torch
 
-    request = Request(**given)
-    progress, reports = start(request, reader, started)
-    follow(reports)
-    if not progress.log:  # one of torchrun's other processes
-        return
-    print_outcome(request.out / "best.onnx", progress, as_json)
+    job = start(Request(**given), reader, started)
+    follow(job.steps)
+    if job.leads:
+        print_outcome(job.out.path / "best.onnx", job.progress, as_json)

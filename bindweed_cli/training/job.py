@@ -1,6 +1,6 @@
 """Setting a YOLO run up from a user's request, or from its checkpoint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.planning import DEFAULT_STARTS, design_network, starting_weights
 from bindweed_cli.training.quick_recipe import DEFAULT_STEPS, QuickRecipe
-from bindweed_cli.training.run import CHECKPOINT, FILES, Progress, Report
+from bindweed_cli.training.run import CHECKPOINT, FILES, Progress
 from bindweed_cli.training.trainer import Recipe, Trainer
 
 
@@ -33,8 +33,8 @@ class Request(setting_up.Request):
     recipe: str
 
 
-def start(request: Request, reader: Reader, started: float) -> tuple[Progress, Iterator[Report]]:
-    """Check everything and load the data. Return the run's progress, and its steps, not yet taken."""
+def start(request: Request, reader: Reader, started: float) -> setting_up.Job:
+    """Check everything and load the data."""
     out = OutputFolder(request.out, "train")
     out.claim(("best.cfg", "best.weights", *FILES))
     earlier = setting_up.earlier_progress(request)
@@ -58,7 +58,7 @@ def start(request: Request, reader: Reader, started: float) -> tuple[Progress, I
     def snapshot() -> DarknetModel:
         return DarknetModel(network, trainer.averaged.dump_weights(trainer.seen), record)
 
-    return progress, setting_up.steps_ahead(trainer, snapshot, record, dataset, valid, progress, out, started)
+    return setting_up.job(trainer, snapshot, record, dataset, valid, progress, out, started)
 
 
 def _default_start(request: Request) -> str:

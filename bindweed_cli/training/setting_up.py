@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from bindweed_cli.datasets.loading import Reader, split_names
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.detect.session import Device
 from bindweed_cli.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.names import are_numbered, numbered
 from bindweed_cli.outputs import OutputFolder
@@ -41,6 +42,16 @@ class Request:
     resume: bool
     device: str
     seed: int
+
+
+class Job(NamedTuple):
+    dataset: Dataset
+    valid: Dataset
+    out: OutputFolder
+    progress: Progress
+    steps: Iterator[Report]  # not yet taken
+    scoring_device: Device
+    leads: bool  # false in torchrun's other processes
 
 
 def earlier_progress(request: Request) -> Progress | None:
@@ -126,7 +137,7 @@ def set_budget(progress: Progress, request: Request, default_steps: int) -> None
         progress.steps = request.steps or (None if request.minutes else default_steps)
 
 
-def steps_ahead(
+def job(
     trainer: Trainer[Any],
     snapshot: Callable[[], Model],
     record: Record,
@@ -135,17 +146,19 @@ def steps_ahead(
     progress: Progress,
     out: OutputFolder,
     started: float,
-) -> Iterator[Report]:
-    """Return a run's steps, not yet taken, from its checkpoint on if it has begun."""
+) -> Job:
+    """Return a run that is ready for its steps, from its checkpoint on if it has begun."""
     PhotoStore(valid, record.working_size)  # a bad validation photo fails now, not a tenth of the way in
     if progress.seconds:
         trainer.restore(out.path / CHECKPOINT)
-        if progress.spent(trainer.step) >= 1:
-            notes.info("That run is finished. A larger --minutes or --steps would carry it on.")
-            return iter(())
-    notes.info(
-        f"Training at {record.size[0]}x{record.size[1]} on {plural(len(dataset.photos), 'photo')} with "
-        f"{plural(len(dataset.labels), 'box')}, "
-        f"validating on {len(valid.photos):,}, on the {trainer.device}."
-    )
-    return train(trainer, snapshot, valid, progress, out, started)
+    if progress.spent(trainer.step) >= 1:
+        notes.info("That run is finished. A larger --minutes or --steps would carry it on.")
+        steps: Iterator[Report] = iter(())
+    else:
+        notes.info(
+            f"Training at {record.size[0]}x{record.size[1]} on {plural(len(dataset.photos), 'photo')} with "
+            f"{plural(len(dataset.labels), 'box')}, "
+            f"validating on {len(valid.photos):,}, on the {trainer.device}."
+        )
+        steps = train(trainer, snapshot, valid, progress, out, started)
+    return Job(dataset, valid, out, progress, steps, trainer.scoring_device, not trainer.team.rank)

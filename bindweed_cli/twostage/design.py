@@ -1,6 +1,6 @@
 """A two-stage detector's shape, as chosen from the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,18 +42,8 @@ class Design:
         return [self.backbone.shape(stage).channels for stage in self.stages]
 
     def record(self, names: Names) -> Record:
-        return Record(
-            names=names,
-            size=(self.backbone.input.width, self.backbone.input.height),
-            letterbox=True,
-            as_darknet=False,
-            stride=self.backbone.stride,
-            heads=(),
-            nms_beta=None,
-            mm_per_pixel=self.mm_per_pixel,
-            two_stage=True,
-            wiener=self.wiener,
-        )
+        record = Record.of(self.backbone, names)
+        return replace(record, as_darknet=False, mm_per_pixel=self.mm_per_pixel, two_stage=True, wiener=self.wiener)
 
 
 def design_for(dataset: Dataset, backbone: str, size: Size | None, scales: int, wiener: int, seed: int) -> Design:

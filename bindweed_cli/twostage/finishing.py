@@ -38,12 +38,12 @@ def finish(
     """Add a tuned ELM to the run's best detector."""
     path, dataset = out.path / MODEL, _affordable(dataset, np.random.default_rng(seed))
     notes.info(f"Tuning the ELM on {plural(len(dataset.labels), 'box')}.")
-    classifier, labels = BoxClassifier(path.read_bytes(), str(path), device), dataset.labels
+    classifier, labels = BoxClassifier(trained := path.read_bytes(), str(path), device), dataset.labels
     features = classifier.examine(dataset).features
     before = time.monotonic()
     settings = tune(features, labels.classes, labels.photos, seed, fitness)
     elm, seconds = settings.fitted(features, labels.classes, seed), time.monotonic() - before
-    add_elm(model := onnx.load(path), elm, len(dataset.names))
+    add_elm(model := onnx.load_from_string(trained), elm, len(dataset.names))
     scores = score_model(model.SerializeToString(), valid, device)
     record = replace(classifier.record, threshold=working_threshold(scores))
     metadata = {one.key: one.value for one in model.metadata_props}

@@ -1,9 +1,7 @@
 """Setting a two-stage detector's run up from a user's request, or from its checkpoint."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 import torch
@@ -12,13 +10,12 @@ from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.detect.session import Device
 from bindweed_cli.outputs import OutputFolder
 from bindweed_cli.training import setting_up
 from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.imagenet import resnet18_weights
 from bindweed_cli.training.quick_recipe import DEFAULT_STEPS, QuickRecipe
-from bindweed_cli.training.run import CHECKPOINT, FILES, Progress, Report
+from bindweed_cli.training.run import CHECKPOINT, FILES, Progress
 from bindweed_cli.training.trainer import Trainer
 from bindweed_cli.twostage.design import Design, design_for
 from bindweed_cli.twostage.graph import RcnnModel
@@ -35,17 +32,7 @@ class Request(setting_up.Request):
     wiener: int
 
 
-class Job(NamedTuple):
-    dataset: Dataset
-    valid: Dataset
-    out: OutputFolder
-    progress: Progress
-    steps: Iterator[Report]  # not yet taken
-    scoring_device: Device
-    leads: bool  # false in torchrun's other processes
-
-
-def start(request: Request, reader: Reader, started: float) -> Job:
+def start(request: Request, reader: Reader, started: float) -> setting_up.Job:
     """Check everything and load the data."""
     out = OutputFolder(request.out, "twostage")
     out.claim(FILES)
@@ -67,8 +54,7 @@ def start(request: Request, reader: Reader, started: float) -> Job:
     trainer = Trainer(module, QuickRecipe(crops, module.loss, _PEAK_RATE), request.device, seed)
     valid = conformed(valid, dataset.names, dataset.source)
     snapshot = partial(RcnnModel, trainer.averaged, record)
-    steps = setting_up.steps_ahead(trainer, snapshot, record, dataset, valid, progress, out, started)
-    return Job(dataset, valid, out, progress, steps, trainer.scoring_device, not trainer.team.rank)
+    return setting_up.job(trainer, snapshot, record, dataset, valid, progress, out, started)
 
 
 def _design(request: Request, dataset: Dataset) -> Design:

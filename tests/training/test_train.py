@@ -14,7 +14,6 @@ from bindweed_cli import load
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.training import quick_recipe
-from bindweed_cli.training.trainer import Trainer
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
@@ -64,18 +63,10 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
     assert compared >= 3
 
 
-def test_a_killed_run_resumes_to_the_same_weights(bindweed, drawn, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_weights(bindweed, drawn, killed_at):
     call = ("train", drawn[0], "--valid", drawn[1], "--model", write("small.cfg", SMALL_CFG), "--steps", 70)
     bindweed(*call, "--out", "whole")
-    learn = Trainer.learn
-
-    def dies_at_step_60(trainer, *arguments):
-        if trainer.step == 60:
-            raise KeyboardInterrupt
-        return learn(trainer, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "learn", dies_at_step_60)
+    with killed_at(60):
         bindweed(*call, "--out", "parts", status=1)
     assert "step 50" not in bindweed(*call, "--out", "parts", "--resume").stderr
     whole, parts = np.load("whole/checkpoint.npz"), np.load("parts/checkpoint.npz")

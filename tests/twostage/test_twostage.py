@@ -14,7 +14,6 @@ from sklearn.metrics import matthews_corrcoef, recall_score
 from bindweed_cli import TiledDetector, load, read_photo
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.training import run
-from bindweed_cli.training.trainer import Trainer
 from bindweed_cli.twostage import finishing
 
 OFFLINE = ("--backbone", "paper", "--size", 128)
@@ -98,19 +97,11 @@ def test_the_field_commands_take_it(bindweed, drawn, trained):
     assert "drawn_11.jpg" in Path("counts.csv").read_text()
 
 
-def test_a_killed_run_is_usable_and_resumes_to_the_same_model(bindweed, drawn, monkeypatch):
+def test_a_killed_run_is_usable_and_resumes_to_the_same_model(bindweed, drawn, killed_at, monkeypatch):
     monkeypatch.setattr(run, "_LEAST_STEPS_BETWEEN", 4)
     call = ("twostage", "train", drawn[1], "--valid", drawn[2], *OFFLINE, "--steps", 10, "--out")
     bindweed(*call, "whole")
-    learn = Trainer.learn
-
-    def dies_at_step_6(trainer, *arguments):
-        if trainer.step == 6:
-            raise KeyboardInterrupt
-        return learn(trainer, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "learn", dies_at_step_6)
+    with killed_at(6):
         bindweed(*call, "parts", status=1)
     assert "no ELM" in bindweed("twostage", "score", drawn[2], "--model", "parts").stderr
     assert "step 4" not in bindweed(*call, "parts", "--resume").stderr
