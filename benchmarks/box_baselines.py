@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 from bindweed_cli import read_photo
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.images import resize, size_of
+from bindweed_cli.imaging.images import resize, size_of
 
 SIDE = 48
 

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 
 import bindweed_cli as bindweed
-from bindweed_cli.boxes import Boxes, iou
+from bindweed_cli.core.boxes import Boxes, iou
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import size_of
-from bindweed_cli.synth.masks import clear_vegetation
+from bindweed_cli.imaging.images import size_of
+from bindweed_cli.imaging.vegetation import clear_vegetation
 from bindweed_cli.synth.plants import survey
 from bindweed_cli.synth.scene import extent, move_plant, turning, view
 

@@ -15,8 +15,8 @@ from reproduce import bindweed, run_all
 
 from bindweed_cli import load, read_photo, score
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.drafting.drafts import look_at, model_fits, pick
-from bindweed_cli.scoring.matching import overlapping_pairs
+from bindweed_cli.datasets.pairs import overlapping_pairs
+from bindweed_cli.labelling.drafts import look_at, model_fits, pick
 
 SOY = {"soy_plant": "crop", "caruru_weed": "weed", "grassy_weed": "weed"}
 PICKS, STEPS, SEEDS = 10, 500, (0, 1, 2)

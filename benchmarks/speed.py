@@ -14,7 +14,7 @@ from typing import Any
 import inputs
 from inputs import BINDWEED, run
 
-from bindweed_cli.record import stamp_cfg
+from bindweed_cli.model.record import stamp_cfg
 
 HERE = Path(__file__).resolve().parent
 FASTEST = HERE.parent.parent / "shared/darknet/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"

@@ -23,16 +23,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bindweed_cli import read_photo
+from bindweed_cli.core.groups import Groups
+from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.groups import Groups
-from bindweed_cli.parallel import in_streams
+from bindweed_cli.detect.box_classifier import BoxClassifier
+from bindweed_cli.training.families.twostage.design import design_for
+from bindweed_cli.training.families.twostage.graph import RcnnModel
+from bindweed_cli.training.families.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.training.imagenet import resnet18_weights
-from bindweed_cli.twostage.classifier import BoxClassifier
-from bindweed_cli.twostage.design import design_for
 from bindweed_cli.twostage.farmland import Trial
-from bindweed_cli.twostage.graph import RcnnModel
 from bindweed_cli.twostage.measures import Measures
-from bindweed_cli.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.twostage.tuning import Settings, tune
 
 WEED, NOISE, SPLITS = 1, 20, 5

@@ -19,15 +19,15 @@ from reproduce import bindweed, milliseconds, run_all
 from twostage_boxes import WEED, noisy
 
 import bindweed_cli
-from bindweed_cli.boxes import Boxes, iou
+from bindweed_cli.core.boxes import Boxes, iou
+from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.decoding import scored_boxes
+from bindweed_cli.detect.box_classifier import BoxClassifier
 from bindweed_cli.detect.pipeline import detect_dataset, score_model
-from bindweed_cli.detect.suppression import best_class_only, suppress
-from bindweed_cli.parallel import in_streams
+from bindweed_cli.model.decoding import scored_boxes
+from bindweed_cli.model.suppression import best_class_only, suppress
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Scores, score_annotations
-from bindweed_cli.twostage.classifier import BoxClassifier
 from bindweed_cli.twostage.measures import Measures
 from bindweed_cli.twostage.wiener import wiener
 

@@ -19,24 +19,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from bindweed_cli.boxes import Boxes
+    from bindweed_cli.core.boxes import Boxes
+    from bindweed_cli.core.errors import BindweedError
     from bindweed_cli.detect.detector import Detector, load
     from bindweed_cli.detect.tiles import TiledDetector
-    from bindweed_cli.errors import BindweedError
-    from bindweed_cli.images import read_photo
+    from bindweed_cli.imaging.images import read_photo
     from bindweed_cli.scoring.scores import Scores, score
-    from bindweed_cli.video.spraying import Boom, Sprayer
+    from bindweed_cli.spray.sprayer import Boom, Sprayer
 else:
     _HOMES = {
-        "BindweedError": "errors",
-        "Boxes": "boxes",
+        "BindweedError": "core.errors",
+        "Boxes": "core.boxes",
         "Detector": "detect.detector",
         "Scores": "scoring.scores",
-        "Boom": "video.spraying",
-        "Sprayer": "video.spraying",
+        "Boom": "spray.sprayer",
+        "Sprayer": "spray.sprayer",
         "TiledDetector": "detect.tiles",
         "load": "detect.detector",
-        "read_photo": "images",
+        "read_photo": "imaging.images",
         "score": "scoring.scores",
     }
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
 
-from bindweed_cli import cluster
 from bindweed_cli.commands.main import main
+from bindweed_cli.core import cluster
 
 KILLED, TASKS = Path("killed").resolve(), Path("nodes").resolve()
 

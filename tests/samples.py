@@ -9,7 +9,7 @@ import PIL.Image
 
 from bindweed_cli import Boxes, read_photo
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
-from bindweed_cli.record import stamp_cfg
+from bindweed_cli.model.record import stamp_cfg
 
 ROOT = Path(__file__).parent.parent
 TINY_NETS = (

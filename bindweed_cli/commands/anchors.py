@@ -3,16 +3,16 @@ from pathlib import Path
 import click
 import numpy as np
 
-from bindweed_cli.anchors import Distance, average_iou, box_sizes, find_anchors, whole_pixels, with_anchors
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.core.errors import BindweedError, plural
+from bindweed_cli.core.files import write_whole
+from bindweed_cli.core.outputs import replace_own
 from bindweed_cli.darknet.architectures import PAPER_ANCHORS, PAPER_SIDE, format_anchors
 from bindweed_cli.darknet.cfg import encode_cfg
 from bindweed_cli.darknet.network import read_network
+from bindweed_cli.datasets.anchors import Distance, average_iou, box_sizes, find_anchors, whole_pixels, with_anchors
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.errors import BindweedError, plural
-from bindweed_cli.files import write_whole
-from bindweed_cli.outputs import replace_own
 
 
 @click.command("anchors")
@@ -68,7 +68,7 @@ def command(
     found, paper = average_iou(sizes, anchors), average_iou(sizes, papers)
     rewritten = with_anchors(network, anchors) if network else ""
     if plot:
-        from bindweed_cli import charts
+        from bindweed_cli.reports import charts
 
         classes = dataset.labels.classes[~dataset.labels.crowd]
         replace_own(

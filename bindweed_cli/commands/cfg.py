@@ -3,11 +3,11 @@ from pathlib import Path
 
 import click
 
-from bindweed_cli import limits
 from bindweed_cli.commands import options
+from bindweed_cli.core import limits
+from bindweed_cli.core.outputs import replace_own
 from bindweed_cli.darknet.architectures import ARCHITECTURES, Anchors, write_cfg
 from bindweed_cli.darknet.network import parse_network
-from bindweed_cli.outputs import replace_own
 
 
 def _parse_anchors(ctx: click.Context, param: click.Parameter, text: str | None) -> Anchors | None:

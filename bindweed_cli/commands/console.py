@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import click
 
-from bindweed_cli.pages import cell_text
+from bindweed_cli.reports.pages import cell_text
 
 Item = TypeVar("Item")
 

@@ -5,15 +5,15 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.counting.plots import Place, read_plots
 from bindweed_cli.counting.spreadsheets import format_table
 from bindweed_cli.counting.tables import count_photo, photo_rows, plot_rows
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import tiled
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.parallel import in_streams, threads_for
+from bindweed_cli.model.session import Device
 
 
 @click.command("count")

@@ -7,6 +7,9 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.core.errors import plural
+from bindweed_cli.core.files import write_whole
+from bindweed_cli.core.outputs import OutputFolder, may_draw
 from bindweed_cli.datasets.checking import check, sample_sheet
 from bindweed_cli.datasets.classes import aligned
 from bindweed_cli.datasets.dataset import Dataset
@@ -14,10 +17,7 @@ from bindweed_cli.datasets.loading import WHOLE, Reader
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.writing import FORMS, write_splits
-from bindweed_cli.errors import plural
-from bindweed_cli.files import write_whole
-from bindweed_cli.outputs import OutputFolder, may_draw
-from bindweed_cli.photo_files import ANNOTATED
+from bindweed_cli.imaging.photo_files import ANNOTATED
 
 _SHOWN_PER_KIND = 10
 _out = click.option("--out", required=True, type=options.PATH, metavar="DIR")

@@ -5,22 +5,22 @@ from pathlib import Path
 import click
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Ints
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell, with_progress
+from bindweed_cli.core.boxes import Boxes, Ints
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.names import Names
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
+from bindweed_cli.detect.recording import record
 from bindweed_cli.detect.results import PhotoWork, write_results
-from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import TiledDetector, tiled
-from bindweed_cli.errors import BindweedError, notes, plural
-from bindweed_cli.names import Names
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.parallel import threads_for
-from bindweed_cli.photo_files import Size
-from bindweed_cli.video.frames import Video, is_camera, is_video
-from bindweed_cli.video.recording import record
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.imaging.video import Video, is_camera, is_video
+from bindweed_cli.model.session import Device
 
 _MOST_REDUCTION = 4
 

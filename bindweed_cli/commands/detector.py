@@ -11,13 +11,17 @@ from typing import Any
 import click
 import numpy as np
 
-from bindweed_cli.anchors import average_iou, box_sizes, find_anchors, whole_pixels
-from bindweed_cli.boxes import Boxes
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import write_whole
+from bindweed_cli.core.names import Names, numbered, read_names
+from bindweed_cli.core.outputs import check_replaceable, may_draw, replace_own
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import read_weights
+from bindweed_cli.datasets.anchors import average_iou, box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.lists import DataFile
@@ -25,16 +29,12 @@ from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.yolo import darknet_label_path, format_labels
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.detect.session import Device
-from bindweed_cli.drawing import annotate, encode_annotated
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.files import write_whole
-from bindweed_cli.images import read_photo, size_of
-from bindweed_cli.models import DarknetModel, class_names, read_darknet_model
-from bindweed_cli.names import Names, numbered, read_names
-from bindweed_cli.outputs import check_replaceable, may_draw, replace_own
-from bindweed_cli.photo_files import ANNOTATED
-from bindweed_cli.record import Record
+from bindweed_cli.imaging.drawing import annotate, encode_annotated
+from bindweed_cli.imaging.images import read_photo, size_of
+from bindweed_cli.imaging.photo_files import ANNOTATED
+from bindweed_cli.model.locating import DarknetModel, class_names, read_darknet_model
+from bindweed_cli.model.record import Record
+from bindweed_cli.model.session import Device
 from bindweed_cli.scoring.darknet_report import map_report
 from bindweed_cli.scoring.scores import SCORE_FLOOR
 

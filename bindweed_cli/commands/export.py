@@ -7,6 +7,8 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import write_whole
 from bindweed_cli.darknet.cfg import with_values
 from bindweed_cli.darknet.network import parse_network
 from bindweed_cli.datasets.classes import conformed
@@ -14,11 +16,9 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pipeline import detect_dataset
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.files import write_whole
-from bindweed_cli.images import read_reduced
-from bindweed_cli.models import DarknetModel, is_onnx, locate_model, read_darknet_model
-from bindweed_cli.record import Record
+from bindweed_cli.imaging.images import read_reduced
+from bindweed_cli.model.locating import DarknetModel, is_onnx, locate_model, read_darknet_model
+from bindweed_cli.model.record import Record
 from bindweed_cli.scoring.scores import SCORE_FLOOR, score_annotations
 
 Measures = dict[str, float | None]
@@ -83,7 +83,7 @@ def _resized(model: DarknetModel, size: tuple[int, int]) -> DarknetModel:
 
 def _quantised(model: bytes, source: DarknetModel, path: Path) -> tuple[bytes, dict[str, Measures]]:
     """Calibrate on the set's training photos, and score on its validation ones if its labels fit the model."""
-    from bindweed_cli.export.quantisation import quantise
+    from bindweed_cli.model.quantisation import quantise
 
     source.network.require_heads()
     parts = Reader().splits(path, "train").values()

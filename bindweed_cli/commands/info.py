@@ -3,11 +3,11 @@ import click
 from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table
+from bindweed_cli.core.errors import notes
 from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import weights_bytes
-from bindweed_cli.errors import notes
-from bindweed_cli.models import is_onnx, locate_model
+from bindweed_cli.model.locating import is_onnx, locate_model
 
 
 @click.command("info")

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from bindweed_cli import __version__
-from bindweed_cli.errors import BindweedError, notes
+from bindweed_cli.core.errors import BindweedError, notes
 
 COMMANDS = {
     "detect": "Find the plants in photos and videos.",

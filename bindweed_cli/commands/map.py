@@ -8,21 +8,21 @@ import numpy as np
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
 from bindweed_cli.commands.map_output import print_document, print_tables
+from bindweed_cli.core.errors import notes
+from bindweed_cli.core.names import class_numbers
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.classes import renamed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.errors import notes
-from bindweed_cli.names import class_numbers
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.pages import REPORT
+from bindweed_cli.datasets.pairs import overlapping_pairs
+from bindweed_cli.reports.pages import REPORT
 from bindweed_cli.scoring.coverage import spray_coverage
-from bindweed_cli.scoring.matching import overlapping_pairs
 from bindweed_cli.scoring.predictions import in_common_classes, read_predictions
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
 from bindweed_cli.scoring.text_forms import FORMS
 
 if TYPE_CHECKING:
-    from bindweed_cli.detect.session import Device
+    from bindweed_cli.model.session import Device
 
 
 @click.command("map")
@@ -100,7 +100,7 @@ def command(
     threshold, photos = scores.overall.best_threshold() if thresh is None else thresh, len(truth.photos)
     coverage = spray_coverage(truth.labels, detections, photos, class_numbers([spray], names)) if spray else []
     if report:
-        from bindweed_cli.scoring.report import write_report  # matplotlib is slow to import
+        from bindweed_cli.reports.scores import write_report  # matplotlib is slow to import
 
         write_report(scores, truth, threshold, OutputFolder(report, "map"), seed)
         tell(f"Wrote {report / REPORT}.")
@@ -111,10 +111,10 @@ def _detected(
     truth: Dataset, model: str, weights: Path | None, tile: int | None, device: "Device", reader: Reader
 ) -> Dataset:
     # Scoring saved predictions does not wait for ONNX Runtime to load.
+    from bindweed_cli.core.parallel import threads_for
     from bindweed_cli.detect.detector import load
     from bindweed_cli.detect.pipeline import detect_dataset
     from bindweed_cli.detect.tiles import tiled
-    from bindweed_cli.parallel import threads_for
 
     detector = load(model, weights, device=device, threads=threads_for(len(truth.photos)))
     found = Dataset(f"the model {model}", detector.names, truth.photos, truth.labels[:0])

@@ -3,7 +3,7 @@
 import click
 
 from bindweed_cli.commands.console import print_json, print_table
-from bindweed_cli.errors import plural
+from bindweed_cli.core.errors import plural
 from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage
 from bindweed_cli.scoring.scores import Curve, Scores
 

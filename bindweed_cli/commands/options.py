@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
 
 # Click does not check these paths: a missing file is bad input (exit 1), not a wrong call (exit 2).
 PATH = click.Path(path_type=Path, readable=False)

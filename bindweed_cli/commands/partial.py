@@ -4,10 +4,10 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.outputs import replace_own
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import SIGNATURE, read_weights
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.outputs import replace_own
 
 
 @click.command("partial")

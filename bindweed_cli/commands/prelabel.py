@@ -6,16 +6,16 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.names import checked_names
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import tiled
-from bindweed_cli.drafting.drafts import Look, look_at, model_fits, pick
-from bindweed_cli.drafting.editors import GUIDE, write_drafts
-from bindweed_cli.errors import BindweedError, notes, plural
-from bindweed_cli.names import checked_names
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.parallel import in_streams, threads_for
+from bindweed_cli.labelling.drafts import Look, look_at, model_fits, pick
+from bindweed_cli.labelling.editors import GUIDE, write_drafts
+from bindweed_cli.model.session import Device
 
 
 @click.command("prelabel")

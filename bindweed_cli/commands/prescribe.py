@@ -4,8 +4,8 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.pages import REPORT
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.reports.pages import REPORT
 
 _MOST_L_PER_HA = 10_000
 

@@ -11,12 +11,12 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
+from bindweed_cli.core.errors import plural
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.session import Device
-from bindweed_cli.errors import plural
-from bindweed_cli.video.frames import Video
-from bindweed_cli.video.spraying import Boom, Forward, Sprayer
-from bindweed_cli.video.valves import Event
+from bindweed_cli.imaging.video import Video
+from bindweed_cli.model.session import Device
+from bindweed_cli.spray.sprayer import Boom, Forward, Sprayer
+from bindweed_cli.spray.valves import Event
 
 
 @click.command("spray")

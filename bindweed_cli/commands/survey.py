@@ -6,13 +6,13 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
+from bindweed_cli.core.names import class_numbers
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.names import class_numbers
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.pages import REPORT
-from bindweed_cli.parallel import threads_for
+from bindweed_cli.model.session import Device
+from bindweed_cli.reports.pages import REPORT
 
 
 @click.command("survey")

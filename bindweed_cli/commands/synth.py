@@ -5,12 +5,12 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
+from bindweed_cli.core.errors import plural
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.drawing import PREVIEW
-from bindweed_cli.errors import plural
-from bindweed_cli.images import shrunk
-from bindweed_cli.outputs import OutputFolder
+from bindweed_cli.imaging.drawing import PREVIEW
+from bindweed_cli.imaging.images import shrunk
 from bindweed_cli.synth.writing import load_sources, plan, write_set
 
 

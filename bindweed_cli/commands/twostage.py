@@ -9,16 +9,16 @@ import numpy as np
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
 from bindweed_cli.commands.training import follow, print_outcome, run_options
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.names import Names, are_numbered, class_numbers
+from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet.architectures import BACKBONES
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.names import Names, are_numbered, class_numbers
-from bindweed_cli.parallel import threads_for
 from bindweed_cli.twostage.measures import Measures
 
 if TYPE_CHECKING:
-    from bindweed_cli.detect.session import Device
+    from bindweed_cli.model.session import Device
     from bindweed_cli.twostage.tuning import Fitness
 
 
@@ -58,8 +58,8 @@ def train(reader: Reader, fitness: "Fitness", as_json: bool, **given: Any) -> No
       bindweed twostage train photos/ --out model --minutes 10
     """
     started = time.monotonic()
-    from bindweed_cli.twostage.finishing import MODEL, finish  # --help needs no torch
-    from bindweed_cli.twostage.job import Request, start
+    from bindweed_cli.training.families.twostage.finishing import MODEL, finish  # --help needs no torch
+    from bindweed_cli.training.families.twostage.job import Request, start
 
     job = start(Request(**given), reader, started)
     follow(job.steps)
@@ -89,7 +89,7 @@ def score(
     Example:
       bindweed twostage score test_photos/ --model model
     """
-    from bindweed_cli.twostage.classifier import BoxClassifier  # onnx is slow to import
+    from bindweed_cli.detect.box_classifier import BoxClassifier  # onnx is slow to import
 
     dataset = reader.load(datasets, "valid").with_pixels()
     classifier = BoxClassifier.load(model, device, threads_for(len(dataset.photos)))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats, area
-from bindweed_cli.images import Image
-from bindweed_cli.synth.masks import box_mask, clear_vegetation, pixel_boxes
+from bindweed_cli.core.boxes import Boxes, Floats, area
+from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.vegetation import box_mask, clear_vegetation, pixel_boxes
 
 
 def cover(image: Image, boxes: Boxes, classes: int) -> Floats:

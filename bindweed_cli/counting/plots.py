@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.files import composed
 from bindweed_cli.counting.spreadsheets import read_table
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.files import composed
 
 
 class Place(NamedTuple):

@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bindweed_cli import limits
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import composed, read_text
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import composed, read_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.core.boxes import Floats, Ints
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.names import Names
 from bindweed_cli.counting.cover import cover
 from bindweed_cli.counting.plots import Place
-from bindweed_cli.detect.suppression import best_class_only
 from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import at_least, read_reduced, shrunk
-from bindweed_cli.names import Names
-from bindweed_cli.photo_files import check_not_annotated
+from bindweed_cli.imaging.images import at_least, read_reduced, shrunk
+from bindweed_cli.imaging.photo_files import check_not_annotated
+from bindweed_cli.model.suppression import best_class_only
 
 Row = dict[str, object]
 _COVER_SIDE = 1500

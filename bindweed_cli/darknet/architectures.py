@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError
 
 Anchors = Sequence[tuple[float, float]]
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bindweed_cli import limits
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import StrPath, read_bytes
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import StrPath, read_bytes
 
 _TRAILING_COMMENT = re.compile(r"(#|;|//).*")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")

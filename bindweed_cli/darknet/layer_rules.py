@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
 from bindweed_cli.darknet.cfg import Section
 from bindweed_cli.darknet.layers import (
     ACTIVATIONS,

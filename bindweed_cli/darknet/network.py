@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import StrPath
 from bindweed_cli.darknet.cfg import Section, parse_sections, read_cfg_text
 from bindweed_cli.darknet.layer_rules import SHORT_NAMES, Earlier, build_layer
 from bindweed_cli.darknet.layers import INPUT, Convolution, Head, Layer, MaxPool, Reorg, Shape, Upsample
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.files import StrPath
 
 
 @dataclass(frozen=True)

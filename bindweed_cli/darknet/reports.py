@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.names import Names
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.names import Names
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.photo_files import Size
 
 JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
 JSON_SIGNATURE = b'"frame_id"'

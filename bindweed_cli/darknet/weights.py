@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import StrPath
 from bindweed_cli.darknet.layers import BATCH_NORM_EPSILON
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import StrPath
 
 Version = tuple[int, int, int]
 _CURRENT: Version = (0, 2, 5)

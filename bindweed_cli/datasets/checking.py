@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.overlaps import overlapping_photos
-from bindweed_cli.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import read_reduced, read_small
-from bindweed_cli.parallel import in_streams
-from bindweed_cli.photo_files import Size
-from bindweed_cli.scoring.matching import overlapping_pairs
+from bindweed_cli.datasets.pairs import overlapping_pairs
+from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
+from bindweed_cli.imaging.images import read_reduced, read_small
+from bindweed_cli.imaging.photo_files import Size
 
 _SAME_BOX = 0.9
 _SMALLEST_SIDE = 8  # network pixels: one cell of the finest grid

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.names import Names, are_numbered
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.errors import BindweedError, some_of
-from bindweed_cli.names import Names, are_numbered
 
 ClassMap = Mapping[str, str | None]
 """Old name to new name; None ignores the class."""

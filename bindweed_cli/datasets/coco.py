@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
-from bindweed_cli.boxes import Boxes, Floats, area, corners_from_top_left
+from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_json
+from bindweed_cli.core.names import checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.datasets.photo_search import find_photos
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import read_json
-from bindweed_cli.names import checked_names
-from bindweed_cli.photo_files import Size, read_header
+from bindweed_cli.imaging.photo_files import Size, read_header
 
 Identifier = int | float | str
 Category = Annotated[int, Meta(ge=-(2**31), le=2**31)]

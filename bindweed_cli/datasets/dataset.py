@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bindweed_cli.boxes import Boxes, Flags, Floats, Ints
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.names import Names
-from bindweed_cli.photo_files import Size, read_header
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.names import Names
+from bindweed_cli.imaging.photo_files import Size, read_header
 
 
 class Photo(NamedTuple):

@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import StrPath, read_text
+from bindweed_cli.core.names import Names, checked_names, read_names
 from bindweed_cli.darknet.cfg import Section, parse_sections
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import StrPath, read_text
-from bindweed_cli.names import Names, checked_names, read_names
-from bindweed_cli.photo_files import is_photo
+from bindweed_cli.imaging.photo_files import is_photo
 
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from bindweed_cli.core.errors import BindweedError, notes, some_of
+from bindweed_cli.core.files import StrPath, walk
+from bindweed_cli.core.names import PREDICTED_NAMES, Names, agreed_names, names_in, read_names
 from bindweed_cli.datasets.classes import ClassMap, joined, renamed
 from bindweed_cli.datasets.coco import is_coco, read_coco
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.lists import SPLIT_NAMES, Index, read_data_file, read_list, read_yaml, yaml_names
 from bindweed_cli.datasets.vetting import require_sound, vetted
 from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
-from bindweed_cli.errors import BindweedError, notes, some_of
-from bindweed_cli.files import StrPath, walk
-from bindweed_cli.names import PREDICTED_NAMES, Names, agreed_names, names_in, read_names
-from bindweed_cli.photo_files import is_photo, stem_of
+from bindweed_cli.imaging.photo_files import is_photo, stem_of
 
 WHOLE = "all"
 """The one split of a set that has none."""

@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_bytes, read_json
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import read_bytes, read_json
 
 MANIFEST = "manifest.json"
 VERSION = 1

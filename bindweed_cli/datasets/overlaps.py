@@ -7,9 +7,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Floats
-from bindweed_cli.images import Image, read_small, with_longer_side
-from bindweed_cli.parallel import ordered_map
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.parallel import ordered_map
+from bindweed_cli.imaging.images import Image, read_small, with_longer_side
 
 _SIDE, _FEATURES = 448, 400
 _VOTING_BITS, _MATCHING_BITS = 32, 60  # how many of a descriptor's 256 may differ

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from bindweed_cli.files import composed
-from bindweed_cli.photo_files import is_photo
+from bindweed_cli.core.files import composed
+from bindweed_cli.imaging.photo_files import is_photo
 
 _PHOTO_FOLDERS = ("images", "JPEGImages", "img", "imgs", "photos", "data")
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bindweed_cli import limits
-from bindweed_cli.boxes import Flags, Floats, Ints
+from bindweed_cli.core import limits
+from bindweed_cli.core.boxes import Flags, Floats, Ints
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_text
+from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Fault
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import read_text
-from bindweed_cli.names import Names
 
 _COMMENT = re.compile(r"#.*")
 _CHUNK_CHARACTERS = 2**22

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bindweed_cli.boxes import Ints
+from bindweed_cli.core.boxes import Ints
+from bindweed_cli.core.errors import BindweedError, plural
+from bindweed_cli.core.groups import Groups
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.overlaps import overlapping_photos
-from bindweed_cli.errors import BindweedError, plural
-from bindweed_cli.groups import Groups
 
 _TRIES = 300
 _RUNS_PER_SPLIT = 4  # at least, so that even the smallest split has variety

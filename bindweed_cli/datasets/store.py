@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.images import Image, read_reduced, resize
-from bindweed_cli.photo_files import Size, check_not_annotated, read_header
+from bindweed_cli.imaging.images import Image, read_reduced, resize
+from bindweed_cli.imaging.photo_files import Size, check_not_annotated, read_header
 
 _MEMORY_BYTES = 2 * 2**30
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from bindweed_cli import limits
-from bindweed_cli.boxes import Flags
+from bindweed_cli.core import limits
+from bindweed_cli.core.boxes import Flags
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.names import numbered
 from bindweed_cli.datasets.dataset import Dataset, Fault
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.names import numbered
 
 _ROUNDING = 1e-4
 _FAR_OUTSIDE = 1.0  # in photo sides; nobody draws a box that far out, but pixels land there

@@ -10,14 +10,14 @@ import numpy as np
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from bindweed_cli import limits
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core import limits
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_bytes
+from bindweed_cli.core.names import Names, checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.photo_search import find_photos
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import read_bytes
-from bindweed_cli.names import Names, checked_names
-from bindweed_cli.photo_files import Size, is_photo, read_header, stem_of
+from bindweed_cli.imaging.photo_files import Size, is_photo, read_header, stem_of
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE = ("1", "true")

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from bindweed_cli.core.errors import notes, plural
+from bindweed_cli.core.files import distinct_stems
+from bindweed_cli.core.names import format_names
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.coco import format_coco
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import WHOLE
 from bindweed_cli.datasets.voc import format_voc
 from bindweed_cli.datasets.yolo import format_labels
-from bindweed_cli.errors import notes, plural
-from bindweed_cli.files import distinct_stems
-from bindweed_cli.names import format_names
-from bindweed_cli.outputs import OutputFolder
 
 FORMS = ("darknet", "yolo", "voc", "coco")
 Entry = tuple[str, Callable[[], bytes | str]]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bindweed_cli import limits
-from bindweed_cli.boxes import Boxes, corners_from_centres
+from bindweed_cli.core import limits
+from bindweed_cli.core.boxes import Boxes, corners_from_centres
+from bindweed_cli.core.files import composed, read_bytes
+from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.rows import Rows, read_rows
-from bindweed_cli.files import composed, read_bytes
-from bindweed_cli.names import Names
-from bindweed_cli.photo_files import is_photo, read_header
+from bindweed_cli.imaging.photo_files import is_photo, read_header
 
 _PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 _ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")

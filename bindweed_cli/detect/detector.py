@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bindweed_cli import DEFAULT_MODEL
-from bindweed_cli.boxes import Boxes, Floats
-from bindweed_cli.detect.decoding import decode, decode_proposals
-from bindweed_cli.detect.fitting import Fitted, fit
-from bindweed_cli.detect.session import PROVIDERS, Device, has_nvidia_driver, open_session
-from bindweed_cli.detect.suppression import suppress
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import StrPath
-from bindweed_cli.images import Image, size_of
-from bindweed_cli.models import fitting_names, is_onnx, locate_model, read_darknet_model
-from bindweed_cli.names import Names
-from bindweed_cli.parallel import batched, cores
-from bindweed_cli.photo_files import Size
-from bindweed_cli.record import Record
+from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import StrPath
+from bindweed_cli.core.names import Names
+from bindweed_cli.core.parallel import batched, cores
+from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.decoding import decode, decode_proposals
+from bindweed_cli.model.fitting import Fitted, fit
+from bindweed_cli.model.locating import fitting_names, is_onnx, locate_model, read_darknet_model
+from bindweed_cli.model.record import Record
+from bindweed_cli.model.session import PROVIDERS, Device, has_nvidia_driver, open_session
+from bindweed_cli.model.suppression import suppress
 
 _GPU_BATCH = 8
 

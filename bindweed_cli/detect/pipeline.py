@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.session import Device
 from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.images import Image, read_reduced
-from bindweed_cli.parallel import in_streams, threads_for
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.images import Image, read_reduced
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.session import Device
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
 
 

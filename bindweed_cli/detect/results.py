@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from bindweed_cli.boxes import Boxes
-from bindweed_cli.cluster import spread
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.cluster import spread
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.names import PREDICTED_NAMES, format_names
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import batched
 from bindweed_cli.datasets.rows import read_rows
 from bindweed_cli.datasets.yolo import boxes_in, format_labels
 from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.drawing import annotate, encode_annotated
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.images import at_least, read_reduced, shrunk
-from bindweed_cli.names import PREDICTED_NAMES, format_names
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.parallel import batched
-from bindweed_cli.photo_files import Size, read_header
+from bindweed_cli.imaging.drawing import annotate, encode_annotated
+from bindweed_cli.imaging.images import at_least, read_reduced, shrunk
+from bindweed_cli.imaging.photo_files import Size, read_header
 
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it
 

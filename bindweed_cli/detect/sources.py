@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.files import distinct_stems, walk
-from bindweed_cli.photo_files import is_photo
-from bindweed_cli.video.frames import is_camera, is_video
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import distinct_stems, walk
+from bindweed_cli.imaging.photo_files import is_photo
+from bindweed_cli.imaging.video import is_camera, is_video
 
 
 def expand_wildcards(sources: Sequence[str]) -> list[str]:

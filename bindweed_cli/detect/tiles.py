@@ -7,12 +7,12 @@ from math import ceil
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Flags, Floats, area, iou, mutual_best
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, area, iou, mutual_best
+from bindweed_cli.core.groups import Groups
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.groups import Groups
-from bindweed_cli.images import Image, size_of
-from bindweed_cli.photo_files import Size
-from bindweed_cli.record import Record
+from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.record import Record
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""

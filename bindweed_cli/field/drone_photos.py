@@ -9,10 +9,10 @@ import PIL.ExifTags
 import PIL.Image
 from affine import Affine
 
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.ground import Local
 from bindweed_cli.field.sheets import Sheet
-from bindweed_cli.photo_files import Size, read_header
+from bindweed_cli.imaging.photo_files import Size, read_header
 
 _MOST_TILT = 10  # degrees from straight down
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)

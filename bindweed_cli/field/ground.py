@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from pyproj import CRS, Transformer
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
 
 WGS84 = "EPSG:4326"
 Geometry = Any

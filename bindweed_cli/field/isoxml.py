@@ -11,8 +11,8 @@ import shapely
 from affine import Affine
 
 from bindweed_cli import __version__
-from bindweed_cli.boxes import Flags, Floats
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.boxes import Flags, Floats
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.ground import Geometry, polygons
 from bindweed_cli.field.zones import Zones
 

@@ -6,9 +6,9 @@ import shapely
 from matplotlib.patches import Patch
 from shapely.plotting import patch_from_polygon
 
-from bindweed_cli.boxes import Floats
-from bindweed_cli.charts import add_legend, new_figure, png
+from bindweed_cli.core.boxes import Floats
 from bindweed_cli.field.ground import Geometry, polygons
+from bindweed_cli.reports.charts import add_legend, new_figure, png
 
 
 def draw_map(areas: Mapping[str, tuple[Geometry, str]], points: Mapping[str, tuple[Floats, str]]) -> bytes:

@@ -10,12 +10,12 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 
-from bindweed_cli.boxes import Flags
+from bindweed_cli.core.boxes import Flags
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.detect.tiles import Window
-from bindweed_cli.errors import BindweedError
 from bindweed_cli.field.sheets import Sheet
-from bindweed_cli.images import Image
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.photo_files import Size
 
 _GDAL_CACHE_BYTES = 2**26
 _FILLER_SIDE = 15  # a smaller patch is a shadow or a glint

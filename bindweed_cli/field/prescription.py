@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bindweed_cli import pages
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.ground import polygons
 from bindweed_cli.field.isoxml import treated_cells, write_task
 from bindweed_cli.field.maps import draw_map
 from bindweed_cli.field.vectors import write_features
 from bindweed_cli.field.zones import Zones
+from bindweed_cli.reports import pages
 
 SHAPEFILE = "prescription.shp"
 _M2_PER_HA = 10_000

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from affine import Affine
 
-from bindweed_cli.boxes import Flags, Floats
+from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.detect.tiles import Window
 from bindweed_cli.field.ground import WGS84, Local, reproject
-from bindweed_cli.images import Image, read_photo, resize
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.images import Image, read_photo, resize
+from bindweed_cli.imaging.photo_files import Size
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ import rasterio.features
 import shapely
 from affine import Affine
 
-from bindweed_cli import pages
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_json
+from bindweed_cli.core.names import Names
 from bindweed_cli.field.ground import WGS84, Geometry, polygons, reproject
 from bindweed_cli.field.maps import draw_map
 from bindweed_cli.field.surveying import Job, Survey
 from bindweed_cli.field.vectors import write_features
-from bindweed_cli.files import read_json
-from bindweed_cli.images import encode_jpeg
-from bindweed_cli.names import Names
+from bindweed_cli.imaging.images import encode_jpeg
+from bindweed_cli.reports import pages
 
 PLANTS, SEEN, DENSITY, FACTS = "plants.geojson", "seen.geojson", "density.tif", "survey.json"
 FILES = (PLANTS, SEEN, DENSITY, FACTS, pages.REPORT)

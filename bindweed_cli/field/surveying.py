@@ -13,15 +13,15 @@ import rasterio.features
 import shapely
 from affine import Affine
 
-from bindweed_cli.boxes import Boxes, Floats, Ints
-from bindweed_cli.cluster import spread
+from bindweed_cli.core.boxes import Boxes, Floats, Ints
+from bindweed_cli.core.cluster import spread
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.tiles import Tiling, Window
-from bindweed_cli.errors import BindweedError, notes
 from bindweed_cli.field.ground import Geometry, Local, polygons
 from bindweed_cli.field.sheets import Sheet
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.photo_files import Size
 
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
 _MOST_ENLARGEMENT = 4

@@ -8,7 +8,7 @@ import numpy as np
 import pyogrio
 import shapely
 
-from bindweed_cli.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.ground import WGS84, Geometry, polygons, reproject_shape
 
 _SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".fgb", ".zip")

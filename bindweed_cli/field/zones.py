@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.field.ground import Geometry, Local, polygons
 from bindweed_cli.field.survey_files import PLANTS, SEEN, read_facts
 from bindweed_cli.field.vectors import read_area, read_features

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.core.boxes import Floats, Ints
 
 
 def average_precision(hit_ranks: Ints | Floats, labels: int, points: int = 0) -> float:

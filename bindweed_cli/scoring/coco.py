@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from bindweed_cli.boxes import Flags, Floats, area
+from bindweed_cli.core.boxes import Flags, Floats, area
 from bindweed_cli.datasets.dataset import Annotations
+from bindweed_cli.datasets.pairs import NO_LABEL, overlapping_pairs
 from bindweed_cli.scoring.average_precision import average_precision
-from bindweed_cli.scoring.matching import NO_LABEL, Matches, match_greedily, overlapping_pairs
+from bindweed_cli.scoring.matching import Matches, match_greedily
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10).round(10)
 SIZES = {"all": (0, np.inf), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}

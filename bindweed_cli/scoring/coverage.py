@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.errors import BindweedError
 
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7)
 NOZZLES = (1, 2, 4, 8, 16)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from bindweed_cli.boxes import Flags, Ints
+from bindweed_cli.core.boxes import Flags, Ints
+from bindweed_cli.datasets.pairs import NO_LABEL, overlapping_pairs
 from bindweed_cli.scoring.average_precision import average_precision
-from bindweed_cli.scoring.matching import NO_LABEL, first_to_reach, overlapping_pairs
+from bindweed_cli.scoring.matching import first_to_reach
 from bindweed_cli.scoring.scores import Scores
 
 ERRORS = {

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct, structs
 
-from bindweed_cli.boxes import Boxes, corners_from_centres, corners_from_top_left
+from bindweed_cli.core.boxes import Boxes, corners_from_centres, corners_from_top_left
+from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.files import read_json
+from bindweed_cli.core.names import Names, are_numbered
 from bindweed_cli.datasets.coco import Category, Identifier, coco_key
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.errors import BindweedError, some_of
-from bindweed_cli.files import read_json
-from bindweed_cli.names import Names, are_numbered
-from bindweed_cli.photo_files import stem_of
+from bindweed_cli.imaging.photo_files import stem_of
 from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named, report_strays
 
 

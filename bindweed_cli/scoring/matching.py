@@ -4,30 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Flags, Floats, Ints, area, intersection
+from bindweed_cli.core.boxes import Flags, Floats, Ints
 from bindweed_cli.datasets.dataset import Annotations
-
-_PAIRS_AT_ONCE = 2**18
-NO_LABEL = -1
-
-
-class Pairs(NamedTuple):
-    """Detections and labels that overlap, ordered by detection."""
-
-    detections: Ints
-    labels: Ints
-    overlaps: Floats
-
-    def where(self, chosen: Flags | Ints) -> "Pairs":
-        return Pairs(self.detections[chosen], self.labels[chosen], self.overlaps[chosen])
-
-    def best(self, count: int, merit: Floats | None = None) -> tuple[Ints, Floats]:
-        """Return each of `count` detections' best label, or NO_LABEL, and its overlap."""
-        order = np.lexsort((-(self.overlaps if merit is None else merit), self.detections))
-        first = self.where(order[np.diff(self.detections[order], prepend=-1) > 0])
-        labels, overlaps = np.full(count, NO_LABEL), np.zeros(count)
-        labels[first.detections], overlaps[first.detections] = first.labels, first.overlaps
-        return labels, overlaps
+from bindweed_cli.datasets.pairs import NO_LABEL, Pairs, overlapping_pairs
 
 
 def ranked(detections: Annotations) -> Annotations:
@@ -36,36 +15,6 @@ def ranked(detections: Annotations) -> Annotations:
     # Two plain sorts are faster than a stable one.
     levels = np.unique(-in_order.scores, return_inverse=True)[1]
     return in_order[np.sort(levels * len(levels) + np.arange(len(levels))) % max(1, len(levels))]
-
-
-def overlapping_pairs(detections: Annotations, labels: Annotations, least: float, *, any_class: bool = False) -> Pairs:
-    """Pair the boxes of each photo and class that overlap by `least` or more.
-
-    Overlap is IoU, but for a crowd it is the share of the detection that lies inside it.
-    """
-    classes = 0 if any_class else int(max(detections.classes.max(initial=0), labels.classes.max(initial=0))) + 1
-    label_keys, keys = (one.photos * classes + one.classes if classes else one.photos for one in (labels, detections))
-    order = np.argsort(label_keys, kind="stable")
-    groups, group_starts, group_counts = np.unique(label_keys[order], return_index=True, return_counts=True)
-    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-    if len(groups) and len(keys):
-        by_key = np.argsort(keys)  # searching in order is several times faster
-        group = np.empty(len(keys), np.int64)
-        group[by_key] = np.minimum(np.searchsorted(groups, keys[by_key]), len(groups) - 1)
-        starts, counts = group_starts[group], np.where(groups[group] == keys, group_counts[group], 0)
-        cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-        for rows in np.split(np.arange(len(keys)), cuts):
-            found = np.repeat(rows, counts[rows])
-            label = order[
-                np.repeat(starts[rows] - np.cumsum(counts[rows]) + counts[rows], counts[rows]) + np.arange(len(found))
-            ]
-            first, second = detections.xyxy.take(found, axis=0), labels.xyxy.take(label, axis=0)
-            shared = intersection(first, second)
-            whole = area(first) + np.where(labels.crowd[label], 0, area(second) - shared)
-            # Rounded, so that boxes in whole pixels that overlap by exactly a half still do as fractions.
-            overlaps = (shared / np.maximum(whole, 1e-30)).round(10)
-            parts.append(Pairs(found, label, overlaps).where(overlaps >= least))
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Matches(NamedTuple):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bindweed_cli.boxes import Ints
+from bindweed_cli.core.boxes import Ints
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.photo_files import is_photo, stem_of
+from bindweed_cli.imaging.photo_files import is_photo, stem_of
 
 UNKNOWN = -1
 

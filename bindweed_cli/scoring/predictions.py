@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bindweed_cli import limits
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError, plural
+from bindweed_cli.core.files import walk
+from bindweed_cli.core.names import Names, are_numbered, names_in, numbered
 from bindweed_cli.datasets.classes import ClassMap, conformed, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.rows import read_rows
-from bindweed_cli.errors import BindweedError, plural
-from bindweed_cli.files import walk
-from bindweed_cli.names import Names, are_numbered, names_in, numbered
 from bindweed_cli.scoring.json_forms import read_json_predictions
 from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named
 from bindweed_cli.scoring.text_forms import boxes_in_any_form

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Flags, Floats
+from bindweed_cli.core.boxes import Boxes, Flags, Floats
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.errors import BindweedError
 from bindweed_cli.scoring.average_precision import average_precision
 from bindweed_cli.scoring.coco import SIZES, coco_table
 from bindweed_cli.scoring.matching import Matches, match_best, ranked

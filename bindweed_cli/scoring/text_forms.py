@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Ints, corners_from_centres, corners_from_top_left
+from bindweed_cli.core.boxes import Boxes, Ints, corners_from_centres, corners_from_top_left
+from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.pairs import overlapping_pairs
 from bindweed_cli.datasets.rows import Rows
 from bindweed_cli.datasets.yolo import boxes_in
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.scoring.matching import overlapping_pairs
 
 STANDARD = "yolo"
 FORMS = {

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats, area, intersection
+from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import Image, size_of
+from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.synth.plants import Plant, Survey, survey
 from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning, view
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats, Ints
+from bindweed_cli.core.boxes import Boxes, Floats, Ints
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import Image, size_of
+from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.synth.plants import Plant, cut_plants
 from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, gamma_table, move_plant, turning
 

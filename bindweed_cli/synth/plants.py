@@ -6,12 +6,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Floats, Ints
+from bindweed_cli.core.boxes import Floats, Ints
+from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.images import Image, read_alpha, resize, size_of
-from bindweed_cli.parallel import ordered_map
-from bindweed_cli.synth.masks import Mask, box_mask, boxed, clear_vegetation, pixel_boxes
+from bindweed_cli.imaging.images import Image, read_alpha, resize, size_of
+from bindweed_cli.imaging.vegetation import Mask, box_mask, boxed, clear_vegetation, pixel_boxes
 
 _MOST_SHARED = 0.1  # of a plant's pixels, inside other labels' boxes
 _MOST_GREEN_AROUND = 0.2

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bindweed_cli.boxes import Boxes, Floats, area
-from bindweed_cli.detect.fitting import PADDING_GREY
-from bindweed_cli.images import Image, resize, size_of
-from bindweed_cli.photo_files import Size
-from bindweed_cli.synth.masks import Mask
+from bindweed_cli.core.boxes import Boxes, Floats, area
+from bindweed_cli.imaging.images import Image, resize, size_of
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.imaging.vegetation import Mask
+from bindweed_cli.model.fitting import PADDING_GREY
 from bindweed_cli.synth.plants import Plant
 
 LEAST_VISIBLE = 0.25

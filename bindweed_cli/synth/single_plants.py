@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from bindweed_cli.boxes import Boxes, Floats
+from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.images import read_alpha, read_small, size_of
-from bindweed_cli.parallel import ordered_map
-from bindweed_cli.synth.masks import otsu_mask
+from bindweed_cli.imaging.images import read_alpha, read_small, size_of
+from bindweed_cli.imaging.vegetation import otsu_mask
 
 _SIDE = 600
 

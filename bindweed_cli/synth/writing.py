@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Ints
+from bindweed_cli.core.boxes import Ints
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.files import StrPath
+from bindweed_cli.core.names import format_names
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.classes import joined, renamed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
@@ -17,13 +22,8 @@ from bindweed_cli.datasets.manifest import MANIFEST, format_manifest
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.yolo import format_labels
-from bindweed_cli.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
-from bindweed_cli.errors import BindweedError, notes, plural
-from bindweed_cli.files import StrPath
-from bindweed_cli.images import Image, encode_jpeg
-from bindweed_cli.names import format_names
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.parallel import in_streams
+from bindweed_cli.imaging.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
+from bindweed_cli.imaging.images import Image, encode_jpeg
 from bindweed_cli.synth.field import FieldRecipe, Supply
 from bindweed_cli.synth.paper import PAPER_COUNT, PaperRecipe, balanced_pairs
 from bindweed_cli.synth.scene import Scene

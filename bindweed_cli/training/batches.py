@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.images import Image
+from bindweed_cli.imaging.images import Image
 from bindweed_cli.synth.scene import Scene
 
 

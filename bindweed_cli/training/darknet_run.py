@@ -7,20 +7,20 @@ from pathlib import Path
 
 import torch
 
-from bindweed_cli import charts
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import write_whole
+from bindweed_cli.core.outputs import may_draw
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.lists import DataFile
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.files import write_whole
-from bindweed_cli.models import DarknetModel
-from bindweed_cli.outputs import may_draw
-from bindweed_cli.record import Record
+from bindweed_cli.model.locating import DarknetModel
+from bindweed_cli.model.record import Record
+from bindweed_cli.reports import charts
 from bindweed_cli.scoring.scores import Scores
-from bindweed_cli.training.classic_recipe import ClassicRecipe
+from bindweed_cli.training.families.classic.recipe import ClassicRecipe
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.trainer import Trainer
 

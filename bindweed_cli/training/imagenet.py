@@ -4,9 +4,9 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
-from bindweed_cli.errors import BindweedError
 
 REPOSITORY = "timm/resnet18.a1_in1k"
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import torch
 
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.models import DarknetModel, locate_model
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.record import Record, stamp_cfg
+from bindweed_cli.model.locating import DarknetModel, locate_model
+from bindweed_cli.model.record import Record, stamp_cfg
 from bindweed_cli.training import setting_up
-from bindweed_cli.training.classic_recipe import PAPER_STEPS, ClassicRecipe
 from bindweed_cli.training.crops import Crops
+from bindweed_cli.training.families.classic.recipe import PAPER_STEPS, ClassicRecipe
+from bindweed_cli.training.families.quick.recipe import DEFAULT_STEPS, QuickRecipe
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.planning import DEFAULT_STARTS, design_network, starting_weights
-from bindweed_cli.training.quick_recipe import DEFAULT_STEPS, QuickRecipe
 from bindweed_cli.training.run import CHECKPOINT, FILES, Progress
 from bindweed_cli.training.trainer import Recipe, Trainer
 

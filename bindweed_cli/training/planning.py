@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from bindweed_cli import DEFAULT_MODEL
-from bindweed_cli.anchors import box_sizes, find_anchors, whole_pixels
+from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.darknet.architectures import ARCHITECTURES, write_cfg
 from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.darknet.weights import Weights, read_weights
+from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.errors import BindweedError, notes
-from bindweed_cli.models import is_onnx, locate_model
-from bindweed_cli.photo_files import Size
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.locating import is_onnx, locate_model
 
 IMAGENET = "imagenet"
 DEFAULT_STARTS = {"swift": DEFAULT_MODEL, "resnet18": IMAGENET}

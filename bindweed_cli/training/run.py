@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bindweed_cli.charts import training_chart
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.record import DEFAULT_THRESHOLD
+from bindweed_cli.model.record import DEFAULT_THRESHOLD
+from bindweed_cli.reports.charts import training_chart
 from bindweed_cli.scoring.scores import Scores
 from bindweed_cli.training.trainer import Trainer
 

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.names import are_numbered, numbered
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader, split_names
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.detect.session import Device
-from bindweed_cli.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.names import are_numbered, numbered
-from bindweed_cli.outputs import OutputFolder
-from bindweed_cli.photo_files import Size
-from bindweed_cli.record import Record
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.record import Record
+from bindweed_cli.model.session import Device
 from bindweed_cli.synth.field import FieldRecipe, Supply
 from bindweed_cli.training.run import CHECKPOINT, Model, Progress, Report, train
 from bindweed_cli.training.trainer import Trainer, checkpoint_facts

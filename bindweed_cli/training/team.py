@@ -6,7 +6,7 @@ import os
 import torch
 from torch import Tensor, distributed
 
-from bindweed_cli.parallel import cores
+from bindweed_cli.core.parallel import cores
 
 
 class Team:

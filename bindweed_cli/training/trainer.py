@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bindweed_cli.detect.session import Device
-from bindweed_cli.errors import BindweedError
-from bindweed_cli.parallel import ordered_map
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.parallel import ordered_map
+from bindweed_cli.model.session import Device
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.module import Trainable
 from bindweed_cli.training.team import Team

@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
 
 _PRECISIONS = (np.float64, np.float32)
 

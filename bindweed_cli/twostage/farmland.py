@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Floats
+from bindweed_cli.core.boxes import Floats
 
 Cost = Callable[[Floats], float]
 Bounds = Sequence[tuple[float, float]]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Flags
+from bindweed_cli.core.boxes import Flags
 
 
 class Measures(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bindweed_cli.boxes import Flags, Floats, Ints
+from bindweed_cli.core.boxes import Flags, Floats, Ints
 from bindweed_cli.twostage.elm import ELMClassifier
 from bindweed_cli.twostage.farmland import Bounds, Cost, FarmlandFertility, Trial
 

@@ -5,7 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from bindweed_cli.images import Image
+from bindweed_cli.imaging.images import Image
 
 
 def wiener(image: Image, window: int = 3, noise: float | None = None) -> Image:

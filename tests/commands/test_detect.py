@@ -9,7 +9,7 @@ import pytest
 from samples import ROOT, assert_same_rows, json_table, photo, write
 
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.installation import working_devices
+from bindweed_cli.detect.installation import working_devices
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
 

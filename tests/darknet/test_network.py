@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import SMALL_CFG, write
 
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.darknet.cfg import parse_sections, with_values
 from bindweed_cli.darknet.network import parse_network
-from bindweed_cli.errors import BindweedError
 
 
 def test_public_cfgs_have_darknets_shapes_flops_and_sizes(shared, bindweed):

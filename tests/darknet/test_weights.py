@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import SMALL_CFG, photo, random_weights, write
 
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
-from bindweed_cli.errors import BindweedError
 
 NETWORK = parse_network(SMALL_CFG)
 WHOLE = random_weights(NETWORK).to_bytes()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from samples import photo, table, write
 
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.writing import FORMS

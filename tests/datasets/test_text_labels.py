@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import photo, table, write
 
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.yolo import format_labels
-from bindweed_cli.errors import BindweedError
 
 CLEAN = "0 0.5 0.5 0.2 0.2\n1 0.3 0.3 0.1 0.1\n"
 

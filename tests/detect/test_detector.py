@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from samples import ROOT, assert_same_rows, table
 
 import bindweed_cli
-from bindweed_cli.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.fitting import darknet_resize
-from bindweed_cli.detect.suppression import suppress
-from bindweed_cli.models import read_darknet_model
+from bindweed_cli.model.fitting import darknet_resize
+from bindweed_cli.model.locating import read_darknet_model
+from bindweed_cli.model.suppression import suppress
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
 

@@ -7,7 +7,7 @@ from samples import ROOT, assert_same_rows, json_table, mosaic_of, table
 
 import bindweed_cli
 from bindweed_cli import Boxes
-from bindweed_cli.boxes import iou
+from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect import tiles
 from bindweed_cli.detect.tiles import Tiling

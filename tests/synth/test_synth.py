@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import write
 
-from bindweed_cli import parallel
-from bindweed_cli.boxes import Boxes, iou
+from bindweed_cli.core import parallel
+from bindweed_cli.core.boxes import Boxes, iou
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.imaging.vegetation import excess_green
 from bindweed_cli.synth import paper
-from bindweed_cli.synth.masks import excess_green
 from bindweed_cli.synth.plants import cut_plants
 from bindweed_cli.synth.scene import view
 

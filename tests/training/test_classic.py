@@ -7,14 +7,14 @@ import pytest
 import torch
 from samples import SMALL_CFG, random_weights, write
 
-from bindweed_cli.boxes import Boxes, corners_from_centres
+from bindweed_cli.core.boxes import Boxes, corners_from_centres
 from bindweed_cli.darknet.cfg import parse_sections
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.classic_loss import LossSettings, head_deltas
-from bindweed_cli.training.rates import rate_schedule
+from bindweed_cli.training.families.classic.loss import LossSettings, head_deltas
+from bindweed_cli.training.families.classic.rates import rate_schedule
 
 
 def test_deltas_and_costs_are_darknets(shared):

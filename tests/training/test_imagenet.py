@@ -7,9 +7,9 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.darknet.architectures import write_backbone, write_cfg
 from bindweed_cli.darknet.network import parse_network
-from bindweed_cli.errors import BindweedError
 from bindweed_cli.training.imagenet import REPOSITORY, resnet18_weights
 from bindweed_cli.training.module import DarknetModule
 

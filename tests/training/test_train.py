@@ -13,7 +13,7 @@ from samples import ROOT, SMALL_CFG, photo, write
 from bindweed_cli import load
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import read_weights
-from bindweed_cli.training import quick_recipe
+from bindweed_cli.training.families.quick import recipe as quick_recipe
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):

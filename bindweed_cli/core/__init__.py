@@ -1,0 +1,1 @@
+"""What every other part stands on: boxes, names, errors, files and threads."""

@@ -1,0 +1,118 @@
+"""Reading text, listing folders, and writing files whole."""
+
+import codecs
+import os
+import re
+import threading
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from bindweed_cli.core import limits
+from bindweed_cli.core.errors import BindweedError
+
+StrPath = str | os.PathLike[str]
+Form = TypeVar("Form")
+
+
+def read_bytes(path: StrPath, limit: int) -> bytes:
+    # The raw calls take a third of the time of open(), which counts over 100,000 label files.
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(descriptor).st_size
+        if size > limit:
+            raise BindweedError(f"{path} has {size:,} bytes; the limit for its kind is {limit:,}.")
+        return os.read(descriptor, size)
+    except OSError as error:
+        raise BindweedError(f"{path}: {error.strerror}.") from None
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: StrPath, form: type[Form], description: str) -> Form:
+    """Parse JSON straight into `form`, which is several times faster than into dicts, and checks it."""
+    import msgspec
+
+    data = read_bytes(path, limits.INDEX_BYTES).removeprefix(codecs.BOM_UTF8)
+    try:
+        return msgspec.json.decode(data, type=form, strict=False)
+    except msgspec.ValidationError as error:
+        raise BindweedError(f"{path} is not {description}: {error}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        line = f":{data.count(10, 0, int(place[1])) + 1}" if (place := re.search(r"byte (\d+)", str(error))) else ""
+        raise BindweedError(f"{path}{line}: not valid JSON in UTF-8 ({error}).") from None
+    except RecursionError:
+        raise BindweedError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def composed(name: str) -> str:
+    """Spell accents one way: macOS splits them from their letters, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def walk(folder: StrPath) -> list[str]:
+    """List the files under a folder, sorted, without hidden ones and macOS's archive litter."""
+    found: list[str] = []
+    pending, visited = [os.fspath(folder)], set()
+    while pending:
+        current = pending.pop()
+        if (real := os.path.realpath(current)) in visited:  # a link back up the tree
+            continue
+        visited.add(real)
+        with os.scandir(current) as entries:
+            for entry in entries:
+                if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                    (pending if entry.is_dir() else found).append(entry.path)
+    return sorted(found)
+
+
+def distinct_stems(paths: Sequence[str], stems: Sequence[str], separator: str) -> list[str]:
+    """Make the files' stems differ. Those that clash take their folders, then their suffix, then a number."""
+    stems = list(stems)
+
+    def clashes() -> list[list[int]]:
+        counts = Counter(map(str.lower, stems))  # Windows and macOS ignore case
+        groups: dict[str, list[int]] = {}
+        for index, stem in enumerate(stems):
+            if counts[stem.lower()] > 1:
+                groups.setdefault(stem.lower(), []).append(index)
+        return list(groups.values())
+
+    for group in clashes():
+        if len(folders := {os.path.dirname(os.path.abspath(paths[index])) for index in group}) > 1:
+            for index in group:
+                stems[index] = os.path.splitext(os.path.relpath(paths[index], os.path.commonpath(list(folders))))[
+                    0
+                ].replace(os.sep, separator)
+    for index in (index for group in clashes() for index in group):
+        stems[index] += os.path.splitext(paths[index])[1]
+    for group in clashes():
+        for number, index in enumerate(group[1:], 2):
+            stems[index] += f"~{number}"
+    return stems
+
+
+def write_whole(path: StrPath, data: bytes) -> None:
+    """Write a file so that it is never seen, or left, half written."""
+    folder = os.path.dirname(path)
+    draft = os.path.join(folder, f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
+    if folder and not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    except BaseException as error:
+        Path(draft).unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise BindweedError(f"Cannot write {path}: {error.strerror}.") from None
+        raise

@@ -1,1 +1,0 @@
-"""From unlabelled photos to the few worth labelling, with draft boxes."""

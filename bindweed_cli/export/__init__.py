@@ -1,1 +1,0 @@
-"""From a network and its weights to ONNX."""

@@ -1,0 +1,1 @@
+"""Photos, video frames, vegetation and drawing."""

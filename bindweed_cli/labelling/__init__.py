@@ -1,0 +1,1 @@
+"""From unlabelled photos to a labelled set."""

@@ -1,0 +1,96 @@
+"""Clean photos and their drafts, in the forms that labelImg, CVAT and Label Studio import."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.files import distinct_stems
+from bindweed_cli.core.names import Names, format_names
+from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.datasets.coco import format_coco
+from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.yolo import format_labels
+from bindweed_cli.imaging.drawing import PREVIEW, SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
+from bindweed_cli.imaging.images import encode_jpeg, read_photo, read_small
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.labelling.drafts import Look
+
+GUIDE = "README.txt"
+_GUIDE_TEXT = """These boxes are {origin}. Nobody has checked them.
+Correct every photo, and box every plant: one without a box is taught as soil.
+
+labelImg      Choose the YOLO format, then open photos/ and save to the same folder.
+CVAT          Make a task from the photos, with the labels of photos/classes.txt.
+              Upload cvat/drafts.json as annotations in COCO 1.0. Export in COCO 1.0.
+Label Studio  Serve this folder as local files, and add photos/ as local storage.
+              Use label-studio/config.xml, and import label-studio/tasks.json. Export in YOLO or COCO.
+
+Then: bindweed train CORRECTED_SET --out model
+"""
+
+
+def write_drafts(looks: Sequence[Look], drafts: Sequence[Boxes], names: Names, origin: str, out: OutputFolder) -> None:
+    stems = distinct_stems([look.path for look in looks], [Path(look.path).stem for look in looks], "_")
+    # Editors disagree on EXIF orientation and on other formats, so only plain JPEGs are copied as they are.
+    as_it_is = [look.header.is_jpeg and look.header.orientation == 1 for look in looks]
+    files, sizes = [f"{stem}.jpg" for stem in stems], [look.header.size for look in looks]
+    texts = {f"photos/{stem}.txt": format_labels(boxes) for stem, boxes in zip(stems, drafts, strict=True)} | {
+        "photos/classes.txt": format_names(names),
+        "cvat/drafts.json": format_coco(Dataset(origin, names, [], Annotations.gather(drafts)), files, sizes, origin),
+        "label-studio/tasks.json": json.dumps(
+            [_task(*one, names, origin) for one in zip(files, sizes, drafts, strict=True)]
+        ),
+        "label-studio/config.xml": _config(names),
+        GUIDE: _GUIDE_TEXT.format(origin=origin),
+    }
+    out.replace_all([*texts, PREVIEW, *(f"photos/{file}" for file in files)], reading=(look.path for look in looks))
+    for look, file, is_plain in zip(looks, files, as_it_is, strict=True):
+        out.write(
+            f"photos/{file}", Path(look.path).read_bytes() if is_plain else encode_jpeg(read_photo(look.path), 97)
+        )
+    for name, text in texts.items():
+        out.write(name, text)
+    small = (read_small(look.path, SHEET_CELL) for look in looks[:SHEET_PICTURES])
+    out.write(PREVIEW, sheet([thumbnail(image, boxes, names) for image, boxes in zip(small, drafts, strict=False)]))
+
+
+def _task(file: str, size: Size, boxes: Boxes, names: Names, origin: str) -> dict[str, object]:
+    percents = (100 * np.hstack([boxes.xyxy[:, :2], boxes.sizes])).round(4).tolist()
+    results = [
+        {
+            "id": f"draft{number}",
+            "type": "rectanglelabels",
+            "from_name": "label",
+            "to_name": "image",
+            "original_width": size[0],
+            "original_height": size[1],
+            "value": {
+                "x": x,
+                "y": y,
+                "width": width,
+                "height": height,
+                "rotation": 0,
+                "rectanglelabels": [names[class_id]],
+            },
+        }
+        for number, ((x, y, width, height), class_id) in enumerate(zip(percents, boxes.classes, strict=True))
+    ]
+    return {
+        "data": {"image": f"/data/local-files/?d=photos/{quote(file)}"},
+        "predictions": [{"model_version": origin, "result": results}],
+    }
+
+
+def _config(names: Names) -> str:
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image", zoom="true")
+    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in names:
+        SubElement(labels, "Label", value=name)
+    indent(view)
+    return tostring(view, encoding="unicode") + "\n"

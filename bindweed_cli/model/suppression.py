@@ -1,0 +1,54 @@
+"""Greedy non-maximum suppression, a block of boxes at a time."""
+
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, iou
+
+OVERLAP_LIMIT = 0.45  # fixed in Darknet
+_SAME_BOX = 0.7
+_BLOCK = 64
+
+
+def suppress(boxes: Boxes, beta: float | None = None) -> Boxes:
+    """Keep, best first, each box that no better survivor of its class overlaps.
+
+    With `beta`, overlap is IoU less the relative distance between centres to that power.
+    """
+    order = np.argsort(-boxes.scores, kind="stable")
+    if len(order) < 2:
+        return boxes
+    classes, kept = boxes.classes[order], np.zeros(len(order), bool)
+    for class_id in set(classes.tolist()):
+        kept[_survivors(boxes.xyxy, order[classes == class_id], beta)] = True
+    return boxes[order[kept[order]]]
+
+
+def best_class_only(boxes: Boxes) -> Boxes:
+    """Keep one class of a plant that was reported under several, so that it is counted once."""
+    return boxes[_survivors(boxes.xyxy, np.argsort(-boxes.scores, kind="stable"), None, _SAME_BOX)]
+
+
+def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float = OVERLAP_LIMIT) -> Ints:
+    survivors = [ranked[:0]]
+    while len(ranked):
+        block, ranked = ranked[:_BLOCK], ranked[_BLOCK:]
+        removes = np.triu(_overlapping(xyxy[block], xyxy[block], beta, limit), 1)
+        # Each pass settles at least one more box, and the fixed point is the greedy result.
+        alive = ~removes.any(axis=0)
+        while ((settled := ~removes[alive].any(axis=0)) != alive).any():
+            alive = settled
+        survivors.append(block[alive])
+        if len(ranked):
+            ranked = ranked[~_overlapping(xyxy[block[alive]], xyxy[ranked], beta, limit).any(axis=0)]
+    return np.concatenate(survivors)
+
+
+def _overlapping(better: Floats, worse: Floats, beta: float | None, limit: float) -> Flags:
+    overlap = iou(better[:, None], worse)
+    if beta is not None:
+        row, column = np.nonzero(overlap > limit)  # the distance only lowers the overlap
+        first, second = better[row], worse[column]
+        apart = (first[:, :2] + first[:, 2:] - second[:, :2] - second[:, 2:]) / 2
+        enclosing = np.maximum(first[:, 2:], second[:, 2:]) - np.minimum(first[:, :2], second[:, :2])
+        overlap[row, column] -= ((apart**2).sum(axis=1) / (enclosing**2).sum(axis=1)) ** beta
+    return overlap > limit

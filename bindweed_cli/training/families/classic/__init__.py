@@ -1,0 +1,1 @@
+"""Darknet's own way to train a YOLO."""

@@ -1,0 +1,1 @@
+"""bindweed's own way to train a YOLO."""

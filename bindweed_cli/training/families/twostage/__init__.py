@@ -1,0 +1,1 @@
+"""Training the second paper's detector and its ELM."""

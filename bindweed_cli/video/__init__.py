@@ -1,1 +1,0 @@
-"""Moving pictures: frames, plants followed across them, and spray valves."""
