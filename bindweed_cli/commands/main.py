@@ -25,6 +25,7 @@ COMMANDS = {
     "twostage": "Train or score the two-stage model.",
     "export": "Write a model as one ONNX file.",
     "info": "Print a model's layers.",
+    "label": "Label photos in a browser, while a model learns.",
     "prelabel": "Pick photos to label, with draft boxes.",
     "count": "Count plants and their cover, per photo and plot.",
     "survey": "Map the plants of a mosaic or of drone photos.",
@@ -38,6 +39,9 @@ COMMANDS = {
 _EXTRAS = {
     **dict.fromkeys(("torch", "torchvision", "huggingface_hub", "safetensors"), "train"),
     **dict.fromkeys(("affine", "pyogrio", "pyproj", "rasterio", "shapely"), "geo"),
+    **dict.fromkeys(("gpiozero", "serial"), "robot"),
+    **dict.fromkeys(("flask", "waitress"), "label"),
+    "transformers": "outline",
     "ray": "cluster",
 }
 
