@@ -7,7 +7,7 @@ import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.names import Names, are_numbered
-from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.dataset import UNKNOWN, Annotations, Dataset
 
 ClassMap = Mapping[str, str | None]
 """Old name to new name; None ignores the class."""
@@ -30,13 +30,24 @@ def renumbered(boxes: Annotations, old: Sequence[str | None], new: Names) -> Ann
     return replace(boxes, classes=classes)[classes >= 0]
 
 
+def _with_names(dataset: Dataset, old: Sequence[str | None], new: Names) -> Dataset:
+    """Renumber the boxes and the masks. In a mask, a class that is dropped becomes soil."""
+    values = {index: new.index(name) + 1 for index, name in enumerate(old, 1) if name in new} | {UNKNOWN: UNKNOWN}
+    photos = list(dataset.photos)
+    for index, photo in enumerate(photos):
+        if photo.mask:
+            meanings = {code: values.get(value, 0) for code, value in photo.mask.values.items()}
+            photos[index] = photo._replace(mask=photo.mask._replace(values=meanings))
+    return replace(dataset, names=new, photos=photos, labels=renumbered(dataset.labels, old, new))
+
+
 def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
     old = mapped_names(dataset.names, class_map)
     if tuple(old) == dataset.names:
         return dataset
     if not (names := tuple(dict.fromkeys(filter(None, old)))):
         raise BindweedError(f"--class-map ignores every class of {dataset.source}.")
-    return replace(dataset, names=names, labels=renumbered(dataset.labels, old, names))
+    return _with_names(dataset, old, names)
 
 
 def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
@@ -51,7 +62,7 @@ def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
             f"{dataset.source} has the class {some_of(strange)}, but {owner} has {some_of(names, 8)}. "
             f"Rename it with --class-map {strange[0]}={spare}, or ignore it with --class-map {strange[0]}=."
         )
-    return replace(dataset, names=names, labels=renumbered(dataset.labels, dataset.names, names))
+    return _with_names(dataset, dataset.names, names)
 
 
 def aligned(sets: Sequence[Dataset]) -> list[Dataset]:

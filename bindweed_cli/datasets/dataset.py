@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,14 @@ from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.names import Names
 from bindweed_cli.imaging.photo_files import Size, read_header
 
+UNKNOWN = 255
+"""In a mask, a pixel whose class is not known."""
+
+
+class MaskFile(NamedTuple):
+    path: str
+    values: Mapping[int, int]  # from what the file holds to 0 for soil, or the class + 1
+
 
 class Photo(NamedTuple):
     path: str
@@ -23,6 +31,7 @@ class Photo(NamedTuple):
     stated_size: Size | None = None  # as a VOC or COCO file gives it
     coco_id: int | str | None = None
     is_cut_out: bool = False  # one plant on transparency, with no ground
+    mask: MaskFile | None = None
 
     def size(self) -> Size | None:
         return self.stated_size or (read_header(self.path).size if self.exists else None)
@@ -103,6 +112,11 @@ class Dataset:
     @cached_property
     def class_counts(self) -> Ints:
         return np.bincount(self.labels.classes, minlength=len(self.names))
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Tell whether any photo has a mask file, or any plant an outline."""
+        return any(photo.mask for photo in self.photos) or any(self.labels.outlines)
 
     def fault(self, kind: str, labels: Annotations, row: int, message: str, *, fatal: bool) -> Fault:
         """Place a fault at a label's line or, in a file that has no lines to go by, at its photo."""

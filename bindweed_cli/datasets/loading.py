@@ -14,6 +14,7 @@ from bindweed_cli.datasets.classes import ClassMap, joined, renamed
 from bindweed_cli.datasets.coco import is_coco, read_coco
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.lists import SPLIT_NAMES, Index, read_data_file, read_list, read_yaml, yaml_names
+from bindweed_cli.datasets.mask_files import with_masks
 from bindweed_cli.datasets.vetting import require_sound, vetted
 from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.imaging.photo_files import is_photo, stem_of
@@ -56,7 +57,7 @@ class Reader:
             if index.difficult and split == "valid":
                 parts[0] = _with_difficult(parts[0], index.difficult)
             found[split] = joined(
-                [renamed(vetted(self._filled(part), clip=self.clip), self.class_map) for part in parts]
+                [renamed(with_masks(vetted(self._filled(part), clip=self.clip)), self.class_map) for part in parts]
             )
         return found
 
