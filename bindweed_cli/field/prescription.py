@@ -62,10 +62,8 @@ def write_prescription(folder: Path, zones: Zones, rate: float, lost_rate: float
         "not seen, so treated": (zones.unseen, "#f5a582"),
         "excluded": (zones.excluded.intersection(zones.field), "#2b8cbe"),
     }
-    body = f"""{pages.table(("", ""), figure_rows(figures))}
-<p>ISOXML's cells of {cell_m:g} m are treated whole. Volumes leave out what the hoses and the tank keep back.</p>
-{pages.picture(draw_map(areas, {}), "The treated zones in the field")}"""
-    (folder / pages.REPORT).write_bytes(pages.page("Prescription", body))
+    page = pages.render("prescription.html", figures=figure_rows(figures), cell_m=cell_m, map=draw_map(areas, {}))
+    (folder / pages.REPORT).write_bytes(page)
     return figures
 
 

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 
 import numpy as np
@@ -126,19 +125,11 @@ def _report(survey: Survey, jobs: Sequence[Job], facts: Facts, weeds: Sequence[i
     place = survey.place
     counts = [(name, f"{count:,}", count / survey.seen.area) for name, count in facts.counts.items()]
     chart = draw_map({"ground that was seen": (survey.seen, "#e6dcc8")}, points)
-    body = f"""<p>{facts.seen_m2:,.1f} m² were seen, around latitude {place.latitude:.6f},
-longitude {place.longitude:.6f}. Plants scored above {facts.threshold:g}.</p>
-{pages.table(("class", "plants", "per m²"), counts)}
-<h2>Map</h2>
-{pages.picture(chart, "The plants on the ground that was seen")}
-<h2>Ground called clean</h2>
-<p>Random places where no {escape(" or ".join(facts.names[one] for one in weeds))} was found.
-If you see weeds here, lower --thresh or train on this field before you spray.</p>
-<div class="samples">{"".join(_clean_samples(survey, jobs, weeds)) or "<p>No such place was found.</p>"}</div>"""
-    return pages.page("Weed survey", body)
+    names, clean = [facts.names[one] for one in weeds], _clean_samples(survey, jobs, weeds)
+    return pages.render("survey.html", facts=facts, place=place, counts=counts, map=chart, weeds=names, clean=clean)
 
 
-def _clean_samples(survey: Survey, jobs: Sequence[Job], weeds: Sequence[int]) -> list[str]:
+def _clean_samples(survey: Survey, jobs: Sequence[Job], weeds: Sequence[int]) -> list[tuple[str, bytes]]:
     is_weed = np.isin(survey.classes, weeds)
     found, rng, samples = shapely.STRtree(shapely.points(survey.points[is_weed])), np.random.default_rng(0), []
     shown: list[Geometry] = []
@@ -159,11 +150,7 @@ def _clean_samples(survey: Survey, jobs: Sequence[Job], weeds: Sequence[int]) ->
             read := sheet.read(tuple(np.append(start, start + sides).tolist()), (_SAMPLE_SIDE, _SAMPLE_SIDE))
         ):
             centre = survey.place.degrees(patch.centroid)
-            samples.append(
-                pages.figure(
-                    f"{centre.y:.7f}, {centre.x:.7f}", pages.picture(encode_jpeg(read[0], 80), "Ground called clean")
-                )
-            )
+            samples.append((f"{centre.y:.7f}, {centre.x:.7f}", encode_jpeg(read[0], 80)))
             shown.append(patch)
             if len(samples) == _SAMPLES:
                 break
