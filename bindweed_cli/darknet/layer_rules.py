@@ -1,16 +1,16 @@
 """Darknet's rules for turning one cfg section into a layer with a known shape."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bindweed_cli.core import limits
+from bindweed_cli.darknet import head_rules
 from bindweed_cli.darknet.cfg import Section
+from bindweed_cli.darknet.earlier import Earlier as Earlier
 from bindweed_cli.darknet.layers import (
     ACTIVATIONS,
     INPUT,
     AveragePool,
     Convolution,
-    Decoding,
     Dropout,
     Head,
     Layer,
@@ -32,42 +32,16 @@ _UNSUPPORTED = {
     "coords": "4", "deform": "0", "dontload": "0", "dontloadscales": "0", "flipped": "0", "maxpool_depth": "0",
     "numload": "0", "reverse": "0", "rotate": "0", "scale_wh": "0", "share_index": "", "spatial": "0",
     "stretch": "0", "stretch_sway": "0", "sway": "0", "temperature": "1", "tree": "", "weights_type": "none",
-    "xnor": "0",
+    "xnor": "0", "yolo_point": "center",
 }  # fmt: skip
-
-
-@dataclass
-class Earlier:
-    """The layers before the one being built."""
-
-    input: Shape
-    layers: list[Layer]
-    sections: list[Section]
-
-    @property
-    def last(self) -> int:
-        return len(self.layers) - 1
-
-    def shape(self, index: int) -> Shape:
-        return self.input if index == INPUT else self.layers[index].shape
-
-    @property
-    def previous(self) -> Shape:
-        return self.shape(self.last)
-
-    def named(self, section: Section, key: str) -> tuple[int, ...]:
-        count = len(self.layers)
-        indices = tuple(index + count if index < 0 else index for index in section.integers(key))
-        if not indices or not all(0 <= index < count for index in indices):
-            raise section.error(key, f"[{section.kind}] needs {key}= to name earlier layers; this is layer {count}.")
-        return indices
 
 
 def build_layer(section: Section, earlier: Earlier) -> Layer:
     if section.kind not in _RULES:
-        raise section.error(None, f"[{section.kind}] layers are not supported. These are: {', '.join(_RULES)}.")
+        raise section.error(None, f"[{section.kind}] layers are not supported. {_in_place_of(section.kind)}")
     for key, off in _UNSUPPORTED.items():
-        if (value := section.word(key, off)) != off:
+        value = section.word(key, off)
+        if value != off:
             raise section.error(key, f"{key}={value} would change the results, and is not supported.")
     layer = _RULES[section.kind](section, earlier)
     if min(layer.shape) < 1:
@@ -77,6 +51,15 @@ def build_layer(section: Section, earlier: Earlier) -> Layer:
     if any(index != INPUT and isinstance(earlier.layers[index], Head) for index in layer.sources):
         raise section.error(None, f"[{section.kind}] reads a head's output. Add a [route] to an earlier layer.")
     return layer
+
+
+def _in_place_of(kind: str) -> str:
+    if kind == "cost":
+        return "Delete it: it only trains a classifier, and holds no weights."
+    for known in _RULES:
+        if kind.lower() == known.lower():
+            return f"Write [{known}]: the case matters."
+    return f"Run this model in Darknet, or train one from `bindweed cfg`. These are supported: {', '.join(_RULES)}."
 
 
 def _activation(section: Section, default: str) -> str:
@@ -202,37 +185,6 @@ def _reorg(section: Section, earlier: Earlier) -> Layer:
     return Reorg((earlier.last,), Shape(channels * stride**2, height // stride, width // stride), stride, shuffled)
 
 
-def _head(section: Section, earlier: Earlier) -> Layer:
-    classes, count = section.integer("classes", 20, most=limits.CLASSES), section.integer("num", 1)
-    values, grid = section.numbers("anchors"), earlier.previous
-    if len(values) < 2 * count or min(values) <= 0:
-        raise section.error("anchors", f"num={count} needs {count} width,height pairs above zero in anchors=.")
-    is_region = section.kind == "region"
-    cell = (earlier.input.width / grid.width, earlier.input.height / grid.height) if is_region else (1, 1)
-    anchors = tuple((values[2 * index] * cell[0], values[2 * index + 1] * cell[1]) for index in range(count))
-    mask = tuple([] if is_region else section.integers("mask")) or tuple(range(count))
-    if not all(0 <= index < count for index in mask):
-        raise section.error("mask", f"mask= must name anchors from 0 to {count - 1}.")
-    if grid.channels != (needed := len(mask) * (5 + classes)):
-        before = earlier.sections[-1] if earlier.sections else section
-        raise before.error(
-            "filters",
-            f"filters={grid.channels}, but the [{section.kind}] layer on line {section.line} "
-            f"needs {needed} ({len(mask)} anchors x (5 + {classes} classes)).",
-        )
-    own = tuple(anchors[index] for index in mask)
-    if is_region:
-        decoding = Decoding(own, softmax=section.switch("softmax"))
-        if not decoding.softmax:
-            raise section.error("softmax", "[region] without softmax=1 gives scores that are not probabilities.")
-        return Head((earlier.last,), grid, classes, decoding, anchors, mask, None)
-    decoding = Decoding(own, section.number("scale_x_y", 1), section.switch("new_coords"))
-    betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
-    if (kind := section.word("nms_kind", "default")) not in betas:
-        raise section.error("nms_kind", f"nms_kind={kind} is not supported. These are: {', '.join(betas)}.")
-    return Head((earlier.last,), grid, classes, decoding, anchors, mask, betas[kind])
-
-
 _RULES: dict[str, Callable[[Section, Earlier], Layer]] = {
     "convolutional": _convolution,
     "maxpool": _maxpool,
@@ -246,6 +198,7 @@ _RULES: dict[str, Callable[[Section, Earlier], Layer]] = {
     "sam": _product,
     "reorg": _reorg,
     "reorg3d": _reorg,
-    "yolo": _head,
-    "region": _head,
+    "yolo": head_rules.yolo,
+    "Gaussian_yolo": head_rules.yolo,
+    "region": head_rules.region,
 }

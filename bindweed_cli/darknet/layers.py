@@ -32,6 +32,7 @@ class Decoding:
     scale_xy: float = 1.0
     new_coords: bool = False
     softmax: bool = False
+    gaussian: bool = False  # each of the four box values is followed by its uncertainty
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Reorg(Layer):
 
 @dataclass(frozen=True)
 class Head(Layer):
-    """[yolo] and [region]."""
+    """[yolo], [Gaussian_yolo] and [region]."""
 
     classes: int
     decoding: Decoding

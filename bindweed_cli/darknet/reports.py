@@ -11,7 +11,7 @@ from bindweed_cli.imaging.photo_files import Size
 
 JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
 JSON_SIGNATURE = b'"frame_id"'
-_LAYER_TYPES = {"region": 27, "yolo": 28}
+_LAYER_TYPES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}
 _JSON_OBJECT = (
     '  {"class_id":%d, "name":%s, "relative_coordinates":'
     '{"center_x":%.6f, "center_y":%.6f, "width":%.6f, "height":%.6f}, "confidence":%.6f}'

@@ -58,6 +58,11 @@ def test_comments_in_another_encoding_do_no_harm(bindweed):
         ("leaky", "leaky # was relu", "Darknet reads .* as relu"),
         ("leaky", "plse", "activation=plse is not supported"),
         ("[maxpool]", "[lstm]", r"cfg:17: \[lstm\] layers are not supported"),
+        ("[maxpool]", "[connected]", "Run this model in Darknet, or train one from `bindweed cfg`"),
+        ("num=3", "num=3\n[cost]", "Delete it"),
+        ("[yolo]", "[gaussian_yolo]", r"Write \[Gaussian_yolo\]"),
+        ("[yolo]", "[Gaussian_yolo]", r"filters=21, but .* needs 33 \(3 anchors x \(9 \+ 2 classes"),
+        ("[yolo]", "[Gaussian_yolo]\nyolo_point=left_top", "yolo_point=left_top .* not supported"),
         ("filters=8", "filters=eight", "filters=eight must be written in numbers"),
         ("filters=8", "filters=1000000000", "past the limit"),
         ("size=3", "size=30001", "parameters; the limit"),
@@ -74,6 +79,12 @@ def test_comments_in_another_encoding_do_no_harm(bindweed):
 def test_faults_name_their_line_and_cause(old, new, message):
     with pytest.raises(BindweedError, match=message):
         parse_network(SMALL_CFG.replace(old, new))
+
+
+def test_a_gaussian_head_has_an_uncertainty_for_each_box_value():
+    text = SMALL_CFG.replace("filters=21", "filters=33").replace("[yolo]", "[Gaussian_yolo]\nnew_coords=1")
+    [head] = parse_network(text).heads.values()
+    assert (head.classes, head.decoding.gaussian, head.decoding.new_coords) == (2, True, False)
 
 
 def test_a_misspelt_key_is_named(bindweed):
