@@ -6,15 +6,15 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
-from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.names import checked_names
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.core.parallel import in_streams, threads_for
+from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import tiled
-from bindweed_cli.labelling.drafts import Look, look_at, model_fits, pick
-from bindweed_cli.labelling.editors import GUIDE, write_drafts
+from bindweed_cli.labelling.editors import GUIDE
+from bindweed_cli.labelling.prelabelling import Prelabelled, look_at_each, prelabel
 from bindweed_cli.model.session import Device
 
 
@@ -59,44 +59,38 @@ def command(
     """
     paths, folder = list(list_sources(sources, out)), OutputFolder(out, "prelabel")
     detector = None if no_model else tiled(load(model, weights, device=device, threads=threads_for(len(paths))), tile)
-    threshold = detector.record.threshold if detector and thresh is None else thresh or 0
+    model_names = detector.names if detector else ()
     names = checked_names(classes.split(","), "--classes") if classes else ()
-    if 0 < len(names) < (needed := max(2, len(detector.names) if detector else 0)):
+    needed = max(2, len(model_names))
+    if 0 < len(names) < needed:
         raise click.UsageError(f"--classes needs at least {needed} names.")
-
-    def attempt(path: str) -> Look | None:
-        try:
-            return look_at(path, detector, threshold, rows=rows)
-        except BindweedError as error:
-            tell(f"Error: {error}")
-            return None
-
-    if not (looks := list(filter(None, with_progress(in_streams(attempt, paths), len(paths), "Looking")))):
+    looks = []
+    for look in with_progress(look_at_each(paths, detector, thresh, rows=rows), len(paths), "Looking"):
+        if isinstance(look, BindweedError):
+            tell(f"Error: {look}")
+        else:
+            looks.append(look)
+    if not looks:
         sys.exit(1)
-    if detector and not model_fits(looks):
-        notes.info("The model misses most of the vegetation, so clumps of vegetation are boxed instead.")
-        detector = None
-    picked = pick(looks, count, seed)
-    if rows and (rowless := sum(not look.has_rows for look in picked)):
-        notes.info(f"No rows were visible in {plural(rowless, 'picked photo')}.")
-    names = names or (detector.names if detector and len(detector.names) > rows else ("crop", "weed"))
-    drafts = [look.from_model if detector else look.from_vegetation for look in picked]
-    maker = f"the model {Path(model).name}" if model else "the bundled model"
-    origin = f"model-labelled drafts, from {maker if detector else 'a vegetation mask'}"
-    write_drafts(picked, drafts, names, origin, folder)
-    counts = [np.bincount(boxes.classes, minlength=len(names)).tolist() for boxes in drafts]
-    if as_json:
-        photos = [
-            {"photo": look.path, "boxes": dict(zip(names, row, strict=True))}
-            for look, row in zip(picked, counts, strict=True)
-        ]
-        print_json({"origin": origin, "photos": photos})
-    else:
-        print_table(("photo", *names), [(look.path, *row) for look, row in zip(picked, counts, strict=True)])
-    overlaps = "; the others overlap these" * (len(picked) < min(count, len(looks)))
+    title = f"the model {Path(model).name}" if model else "the bundled model"
+    result = prelabel(
+        looks, folder, model_names=model_names, model_title=title, names=names, count=count, rows=rows, seed=seed
+    )
+    _print(result, as_json)
+    overlaps = "; the others overlap these" if len(result.paths) < min(count, len(looks)) else ""
     tell(
-        f"Picked {len(picked)} of {plural(len(looks), 'photo')}{overlaps}. The boxes are {origin}. "
+        f"Picked {len(result.paths)} of {plural(len(looks), 'photo')}{overlaps}. The boxes are {result.origin}. "
         f"{out / GUIDE} says how to correct them."
     )
     if len(looks) < len(paths):
         sys.exit(1)
+
+
+def _print(result: Prelabelled, as_json: bool) -> None:
+    counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.drafts]
+    rows = list(zip(result.paths, counts, strict=True))
+    if as_json:
+        photos = [{"photo": path, "boxes": dict(zip(result.names, row, strict=True))} for path, row in rows]
+        print_json({"origin": result.origin, "photos": photos})
+    else:
+        print_table(("photo", *result.names), [(path, *row) for path, row in rows])

@@ -12,7 +12,7 @@ from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.imaging.images import read_reduced, resize, shrunk
 from bindweed_cli.imaging.photo_files import Header, check_not_annotated
 from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
-from bindweed_cli.labelling.proposals import classed_by_rows, clumps
+from bindweed_cli.labelling.proposals import clumps, find_rows
 from bindweed_cli.model.suppression import best_class_only
 
 _SIDE = 640
@@ -43,17 +43,16 @@ def look_at(path: str, detector: AnyDetector | None, threshold: float, *, rows: 
     faint = best_class_only(detector(pixels, threshold / 2)).clipped() if detector else Boxes.of()
     small = resize(pixels, shrunk(header.size, _SIDE))
     vegetation = clear_vegetation(small)
-    drafts = [faint[faint.scores > threshold], clumps(vegetation)]
-    by_rows = [classed_by_rows(boxes, vegetation) if rows else None for boxes in drafts]
-    drafts = [plain if classed is None else classed for plain, classed in zip(drafts, by_rows, strict=True)]
-    green, green_boxed = (
-        cv2.countNonZero(mask) / mask.size
-        for mask in (vegetation, cv2.bitwise_and(vegetation, boxed(drafts[0], small)))
-    )
+    from_model, from_vegetation = faint[faint.scores > threshold], clumps(vegetation)
+    crop_rows = find_rows(vegetation) if rows else None
+    if crop_rows:
+        from_model, from_vegetation = crop_rows.classed(from_model), crop_rows.classed(from_vegetation)
+    green = cv2.countNonZero(vegetation) / vegetation.size
+    green_boxed = cv2.countNonZero(cv2.bitwise_and(vegetation, boxed(from_model, small))) / vegetation.size
     colours = np.ravel(cv2.meanStdDev(cv2.cvtColor(small, cv2.COLOR_BGR2Lab)))
-    traits = np.array([*colours, np.sqrt(green), np.log1p(len(drafts[1]))])
+    traits = np.array([*colours, np.sqrt(green), np.log1p(len(from_vegetation))])
     doubt = float((1 - np.abs(faint.scores / max(threshold, 0.01) - 1)).clip(0).sum())
-    return Look(path, header, drafts[0], drafts[1], by_rows[0] is not None, green, green_boxed, doubt, traits)
+    return Look(path, header, from_model, from_vegetation, crop_rows is not None, green, green_boxed, doubt, traits)
 
 
 def model_fits(looks: Sequence[Look]) -> bool:

@@ -1,12 +1,14 @@
 """Plants without a model: clumps of vegetation, and the crop rows that they stand in."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bindweed_cli.core.boxes import Boxes, corners_from_top_left
+from bindweed_cli.core.boxes import Boxes, Floats, Ints, corners_from_top_left
 from bindweed_cli.imaging.images import shrunk, size_of
+from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import Mask
 
 CROP, WEED = 0, 1
@@ -28,28 +30,41 @@ def clumps(vegetation: Mask) -> Boxes:
     return Boxes.of(xyxy, np.full(len(xyxy), WEED)).clipped()
 
 
-def classed_by_rows(boxes: Boxes, vegetation: Mask) -> Boxes | None:
-    """Call plants on a row crop, and the others weeds. None if the photo shows no straight rows."""
+@dataclass(frozen=True)
+class Rows:
+    """Straight crop rows, as the green cover of each line of pixels that runs along them."""
+
+    size: Size
+    across: Floats  # a unit vector
+    cover: Floats
+
+    def classed(self, boxes: Boxes) -> Boxes:
+        """Call plants on a row crop, and the others weeds."""
+        cover = self.cover.take(_lines(boxes.cxcywh[:, :2] * self.size, self.across), mode="clip")
+        return replace(boxes, classes=np.where(cover > _ON_ROW * self.cover.max(), CROP, WEED))
+
+
+def find_rows(vegetation: Mask) -> Rows | None:
+    """Return the direction across which cover varies most, if it varies enough for rows."""
     size = shrunk(size_of(vegetation), _ROW_SIDE)
     green = cv2.resize(vegetation, size, interpolation=cv2.INTER_AREA).ravel() / 255
     if not green.any():
         return None
     places = np.indices(size[::-1]).reshape(2, -1)[::-1].T + 0.5
-    best = None
+    best, best_contrast = None, _ROW_CONTRAST
     for angle in np.radians(np.arange(0, 180, 3)):
         across = np.array([np.cos(angle), np.sin(angle)])
-        lines = (places @ across + 2 * _ROW_SIDE).astype(int)
-        cover = np.convolve(np.bincount(lines, green), np.ones(5), "same") / np.convolve(
-            np.bincount(lines), np.ones(5), "same"
-        ).clip(100)
+        lines = _lines(places, across)
+        cover = _smoothed(np.bincount(lines, green)) / _smoothed(np.bincount(lines)).clip(100)
         contrast = cover[lines].std() / green.mean()
-        if best is None or contrast > best[0]:
-            best = contrast, across, cover
-    if best is None or best[0] < _ROW_CONTRAST:
-        return None
-    _, across, cover = best
-    on_row = (
-        cover.take((boxes.cxcywh[:, :2] * size @ across + 2 * _ROW_SIDE).astype(int), mode="clip")
-        > _ON_ROW * cover.max()
-    )
-    return replace(boxes, classes=np.where(on_row, CROP, WEED))
+        if contrast > best_contrast:
+            best, best_contrast = Rows(size, across, cover), contrast
+    return best
+
+
+def _lines(places: Floats, across: Floats) -> Ints:
+    return (places @ across + 2 * _ROW_SIDE).astype(int)
+
+
+def _smoothed(values: ArrayLike) -> Floats:
+    return np.convolve(np.asarray(values), np.ones(5), "same")

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from samples import blob_model, write
 
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.labelling.proposals import CROP, WEED, classed_by_rows, clumps
+from bindweed_cli.labelling.proposals import CROP, WEED, clumps, find_rows
 
 
 @pytest.fixture
@@ -91,11 +91,11 @@ def test_plants_on_rows_are_crop(degrees):
     for x, y, radius in [*((x, y, 14) for x in range(-100, 500, 45) for y in (110, 290)), (200, 200, 6), (130, 190, 6)]:
         cv2.circle(mask, (x, y), radius, 255, -1)
     mask = cv2.warpAffine(mask, cv2.getRotationMatrix2D((200, 200), degrees, 1), (400, 400), flags=cv2.INTER_NEAREST)
-    boxes = classed_by_rows(clumps(mask), mask)
+    boxes = find_rows(mask).classed(clumps(mask))
     is_central = np.hypot(*(boxes.cxcywh[:, :2] - 0.5).T) < 0.2
     assert boxes.classes.tolist() == np.where(is_central, WEED, CROP).tolist()
 
 
 def test_even_cover_has_no_rows():
     mask = (np.random.default_rng(0).random((300, 300)) < 0.2).astype(np.uint8) * 255
-    assert classed_by_rows(clumps(mask), mask) is None
+    assert find_rows(mask) is None
