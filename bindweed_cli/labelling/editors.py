@@ -24,13 +24,14 @@ GUIDE = "README.txt"
 _GUIDE_TEXT = """These boxes are {origin}. Nobody has checked them.
 Correct every photo, and box every plant: one without a box is taught as soil.
 
-labelImg      Choose the YOLO format, then open photos/ and save to the same folder.
+labelImg      In this folder, run: labelImg photos photos/classes.txt photos
+              The second argument keeps your class names. Save in the YOLO format.
 CVAT          Make a task from the photos, with the labels of photos/classes.txt.
               Upload cvat/drafts.json as annotations in COCO 1.0. Export in COCO 1.0.
 Label Studio  Serve this folder as local files, and add photos/ as local storage.
               Use label-studio/config.xml, and import label-studio/tasks.json. Export in YOLO or COCO.
 
-Then: bindweed train CORRECTED_SET --out model
+Then train on the editor's export or, after labelImg: bindweed train photos --out model
 """
 
 

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 from urllib.parse import unquote
@@ -48,6 +50,14 @@ def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos)
         )
     marks = (prediction["model_version"], coco.dataset["info"]["description"], Path("out/README.txt").read_text())
     assert all("model-labelled" in mark for mark in marks)
+
+
+def test_the_guide_starts_labelimg_with_the_drafts_own_names(bindweed, photos):
+    bindweed("prelabel", photos, "--out", "out", "--count", 2, "--classes", "beet,vine")
+    (command,) = re.findall(r"run: (labelImg .*)", Path("out/README.txt").read_text())
+    image_dir, class_file, save_dir = (Path("out", word) for word in shlex.split(command)[1:])
+    assert class_file.read_text() == "beet\nvine\n"
+    assert [(save_dir / f"{path.stem}.txt").is_file() for path in image_dir.glob("*.jpg")] == [True, True]
 
 
 def test_corrections_survive_a_second_run(bindweed, photos):
