@@ -2,10 +2,8 @@
 
 import atexit
 import gc
-import io
 import logging
 import os
-import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import click
 
 from bindweed_cli import __version__
+from bindweed_cli.commands import darknet_words, streams
 from bindweed_cli.core.errors import BindweedError, notes
 
 COMMANDS = {
@@ -32,7 +31,7 @@ COMMANDS = {
     "prescribe": "Turn a survey into a spray map.",
     "spray": "Time a sprayer's valves from a camera.",
     "data": "Check, convert or split a labelled set.",
-    "detector": "Darknet's test, map, calc_anchors and train.",
+    "detector": "Darknet's test, demo, map, valid, recall, calc_anchors and train.",
     "partial": "Darknet's partial: cut a backbone from weights.",
     "doctor": "Show versions, working devices and conflicts.",
 }
@@ -61,6 +60,9 @@ class _Bindweed(click.Group):
         command: click.Command = import_module(f"bindweed_cli.commands.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, darknet_words.command_first(args, COMMANDS))
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
@@ -74,15 +76,15 @@ class _Bindweed(click.Group):
         except BindweedError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
-            raise  # Click ends quietly when a reader such as `head` leaves
+            raise  # Click ends quietly
         except OSError as error:
-            raise click.ClickException(
-                f"{error.filename}: {error.strerror}." if error.filename else str(error)
-            ) from None
+            message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            raise click.ClickException(message) from None
         except MemoryError:
             raise click.ClickException("Out of memory. Try a smaller --size, or fewer photos at once.") from None
         except ModuleNotFoundError as error:
-            if extra := _EXTRAS.get(error.name or ""):
+            extra = _EXTRAS.get(error.name or "")
+            if extra:
                 cure = f"Install the `{extra}` extra: pip install '.[{extra}]' in bindweed's folder."
             else:
                 cure = "Install bindweed again; `bindweed doctor` shows what is missing."
@@ -91,16 +93,17 @@ class _Bindweed(click.Group):
 
 @click.group(cls=_Bindweed, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="bindweed")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Tell weeds from crops in field photos.
 
     \b
     Example:
       bindweed detect img.jpg
     """
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a name that the console cannot show must not end a run
-            stream.reconfigure(errors="backslashreplace")
+    streams.prepare()
+    if ctx.invoked_subcommand == "spray":  # its reader may be what drives the valves
+        streams.end_with_reader()
     atexit.register(gc.freeze)  # spares the exit a last walk over every object
     gc.set_threshold(100_000)  # large sets make many objects and next to no cycles
     warnings.filterwarnings("ignore", module="PIL")

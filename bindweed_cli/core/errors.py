@@ -11,7 +11,9 @@ class BindweedError(Exception):
 
 
 def plural(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("x", "s")) else "s"
     return f"{count:,} {noun}{ending}"
 
 
