@@ -1,5 +1,6 @@
 """The one photo loader, so that every command sees the same upright pixels."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
+import simplejpeg
 from numpy.typing import NDArray
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
+from bindweed_cli.imaging.depth import bit_depth, to_8_bits
 from bindweed_cli.imaging.photo_files import Header, Size, read_header
 
 Image = NDArray[Any]
@@ -19,6 +22,11 @@ Image = NDArray[Any]
 
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
+# A few extraneous bytes are a webcam's padding. Hundreds are picture that was never reached.
+_LOST_DATA = re.compile(
+    r"(?i)premature end|bad \w+ code|instead of RST|\d{3} extraneous bytes|inconsistent progression"
+)
+_GREY_NOISE = 2
 
 
 def read_photo(path: StrPath) -> Image:
@@ -30,19 +38,53 @@ def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, 
     """Load a photo at no less than the size `needed` of it: libjpeg can skip most of the work."""
     header = read_header(path)
     spare = min(have / need for have, need in zip(header.size, needed(header.size), strict=True))
-    flags = [flag for factor, flag in _REDUCTIONS.items() if header.is_jpeg and factor <= spare]
-    data = Path(path).read_bytes()
-    pixels = None
-    if not (header.is_jpeg and _is_cut_short(data)):
-        pixels = cv2.imdecode(
-            np.frombuffer(data, np.uint8), [*flags, cv2.IMREAD_COLOR][0] | cv2.IMREAD_IGNORE_ORIENTATION
-        )
+    factor = next((factor for factor in _REDUCTIONS if factor <= spare), 1)
+    pixels = _jpeg(path, header, factor) if header.is_jpeg else _other_format(path, header)
     if pixels is None:
         raise BindweedError(f"{path} is cut short or damaged. Copy it again from its source.")
+    if pixels.dtype == np.uint16:
+        header = header._replace(bits=bit_depth(pixels))
+        pixels = to_8_bits(pixels, header.bits)
+    if pixels.dtype != np.uint8:
+        raise BindweedError(f"{path} holds {pixels.dtype} values, whose white is unknown. Save it in 8 or 16 bits.")
     # OpenCV's versions differ in which formats they turn, so the header decides.
     if header.orientation in (5, 6, 7, 8):
         pixels = cv2.transpose(pixels)
-    return cv2.flip(pixels, _FLIPS[header.orientation]) if header.orientation in _FLIPS else pixels, header
+    if header.orientation in _FLIPS:
+        pixels = cv2.flip(pixels, _FLIPS[header.orientation])
+    return pixels, header
+
+
+def _jpeg(path: StrPath, header: Header, factor: int) -> Image | None:
+    """libjpeg paints lost data grey, with a warning that OpenCV drops and simplejpeg passes on."""
+    data = Path(path).read_bytes()
+    width, height = header.size[::-1] if header.orientation in (5, 6, 7, 8) else header.size
+    try:
+        return simplejpeg.decode_jpeg(data, "BGR", min_width=-(-width // factor), min_height=-(-height // factor))
+    except ValueError as warning:
+        if _LOST_DATA.search(str(warning)) or _is_cut_short(data):
+            return None
+    # Some cameras' files are odd, but whole.
+    return _by_opencv(data, _REDUCTIONS.get(factor, cv2.IMREAD_COLOR))
+
+
+def _other_format(path: StrPath, header: Header) -> Image | None:
+    if header.format not in ("AVIF", "HEIF"):
+        return _by_opencv(Path(path).read_bytes(), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    try:
+        with PIL.Image.open(path) as photo:
+            return cv2.cvtColor(np.asarray(photo.convert("RGB")), cv2.COLOR_RGB2BGR)
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
+        return None
+
+
+def _by_opencv(data: bytes, flags: int) -> Image | None:
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def is_grey(image: Image) -> bool:
+    """Tell whether a picture has no colour, however it was stored. A few pixels settle it for most."""
+    return all(np.ptp(part, axis=2).max() <= _GREY_NOISE for part in (image[::32, ::32], image))
 
 
 def read_small(path: StrPath, longest: int) -> Image:

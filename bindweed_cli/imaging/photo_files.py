@@ -10,9 +10,16 @@ from bindweed_cli.core.files import StrPath
 Size = tuple[int, int]
 """Width and height."""
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
-# Listed like photos, so that they fail by name and are never skipped in silence.
-UNREADABLE_SUFFIXES = (".heic", ".heif")
+_HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+PHOTO_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif",
+    *_HEIC_SUFFIXES,
+)  # fmt: skip
+UNREAD_SUFFIXES = (
+    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".gpr", ".iiq", ".mrw", ".nef", ".nrw", ".orf", ".pef",
+    ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srw", ".x3f", ".exr", ".gif", ".j2k", ".jp2", ".jxl", ".psd", ".tga",
+)  # fmt: skip
+"""Raw files and other pictures that are not read, and must not be passed over in silence."""
 ANNOTATED = b"bindweed annotated picture"
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
@@ -21,9 +28,14 @@ _ORIENTATION_TAG = 0x0112
 
 class Header(NamedTuple):
     size: Size  # upright
-    is_jpeg: bool
+    format: str  # as Pillow names it
     orientation: int  # EXIF's, from 1 to 8
     is_annotated: bool
+    bits: int = 8  # that the values use; only decoding tells of more
+
+    @property
+    def is_jpeg(self) -> bool:
+        return self.format in ("JPEG", "MPO")
 
 
 def check_not_annotated(path: str, header: Header) -> None:
@@ -32,7 +44,7 @@ def check_not_annotated(path: str, header: Header) -> None:
 
 
 def is_photo(path: str) -> bool:
-    return path.lower().endswith(PHOTO_SUFFIXES + UNREADABLE_SUFFIXES)
+    return path.lower().endswith(PHOTO_SUFFIXES)
 
 
 def read_header(path: StrPath) -> Header:
@@ -42,23 +54,41 @@ def read_header(path: StrPath) -> Header:
     PIL.Image.MAX_IMAGE_PIXELS = limits.PHOTO_PIXELS  # its own guard stops below today's largest cameras
     too_large = f"{path} has more than {limits.PHOTO_PIXELS:,} pixels, the limit for one photo."
     try:
-        with PIL.Image.open(path, formats=_FORMATS) as photo:
+        with PIL.Image.open(path, formats=_FORMATS + _rare_formats(os.fspath(path))) as photo:
             width, height = photo.size
             # Pillow and OpenCV turn a TIFF themselves, and Pillow would decode a whole PNG to look for EXIF.
             orientation = photo.getexif().get(_ORIENTATION_TAG, 1) if "exif" in photo.info else 1
             if orientation in (5, 6, 7, 8):
                 width, height = height, width
             is_annotated = photo.info.get("comment") == ANNOTATED
-            header = Header((width, height), photo.format in ("JPEG", "MPO"), orientation, is_annotated)
+            header = Header((width, height), photo.format or "", orientation, is_annotated)
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise BindweedError(too_large) from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise BindweedError(f"{path}: {error.strerror}.") from None
         raise BindweedError(f"{path} is not a photo that can be read. Use JPEG, PNG, TIFF, BMP or WebP.") from None
     if width * height > limits.PHOTO_PIXELS:
         raise BindweedError(too_large)
     return header
+
+
+def _rare_formats(path: str) -> tuple[str, ...]:
+    """Load a plug-in only for the photos that need it."""
+    if path.lower().endswith(".avif"):
+        import PIL.features
+
+        if "avif" not in PIL.features.get_supported_modules():
+            raise BindweedError(f"{path} is AVIF, which needs a newer Pillow: pip install --upgrade pillow")
+        return ("AVIF",)
+    if path.lower().endswith(_HEIC_SUFFIXES):
+        try:
+            import pillow_heif
+        except ModuleNotFoundError:
+            raise BindweedError(f"{path} is HEIC, which needs one more package: pip install pillow-heif") from None
+        pillow_heif.register_heif_opener()
+        return ("HEIF",)
+    return ()
 
 
 def stem_of(path: str) -> str:

@@ -1,5 +1,7 @@
 import struct
+import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,8 +11,8 @@ import pytest
 from samples import photo, write
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.images import read_photo, read_reduced
-from bindweed_cli.imaging.photo_files import read_header
+from bindweed_cli.imaging.images import is_grey, read_photo, read_reduced
+from bindweed_cli.imaging.photo_files import is_photo, read_header
 
 GRADIENT = np.dstack([*np.meshgrid(np.arange(0, 240, 4), np.arange(0, 240, 6)), np.full((40, 60), 90)]).astype(np.uint8)
 
@@ -37,9 +39,66 @@ def test_other_colour_modes(mode, suffix):
 
 
 @pytest.mark.parametrize("path", ["a.png", "a.tif"])
-def test_sixteen_bits(path):
-    cv2.imwrite(path, GRADIENT.astype(np.uint16) * 257)
-    assert np.abs(read_photo(path) - GRADIENT.astype(int)).max() <= 1
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_any_depth_in_sixteen_bits_gives_the_same_pixels(path, bits):
+    stored, expected = (GRADIENT / 255 * (2**bits - 1)).round().astype(np.uint16), GRADIENT.copy()
+    stored[:5], expected[:5] = 65535, 255  # filler
+    cv2.imwrite(path, stored)
+    assert (read_photo(path) == expected).all()
+
+
+def test_floats_are_not_guessed_at():
+    cv2.imwrite("a.tif", GRADIENT[..., 0].astype(np.float32) / 255)
+    with pytest.raises(BindweedError, match=r"8 or 16 bits|damaged"):
+        read_photo("a.tif")
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("filling", [b"", bytes(4096)])
+@pytest.mark.parametrize("start", [3000, 11000])
+def test_a_jpeg_with_a_missing_middle_is_refused(options, filling, start):
+    data = photo("a.jpg", (200, 200), **options).read_bytes()
+    with pytest.raises(BindweedError, match="damaged"):
+        read_photo(write("a.jpg", data[:start] + filling + data[start + 4096 :]))
+
+
+@pytest.mark.parametrize("padding", [b"", bytes(20)])
+@pytest.mark.parametrize(("needed", "flag"), [(203, cv2.IMREAD_COLOR), (50, cv2.IMREAD_REDUCED_COLOR_4)])
+def test_a_whole_jpeg_has_opencvs_pixels(padding, needed, flag):
+    data = photo("a.jpg", (203, 101)).read_bytes()
+    write("b.jpg", data[:-2] + padding + data[-2:])
+    assert (read_reduced("b.jpg", lambda size: (needed, 1))[0] == cv2.imread("a.jpg", flag)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("a.jfif", "JPEG"), ("a.MPO", "MPO"), ("a.avif", "AVIF"), ("a.HEIC", "HEIF")]
+)
+def test_the_formats_of_phones_and_browsers_come_out_upright(name, form):
+    if form == "HEIF":
+        pytest.importorskip("pillow_heif").register_heif_opener()
+    if form == "AVIF":
+        pytest.importorskip("PIL._avif")
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    PIL.Image.fromarray(GRADIENT).save(name, form, exif=exif.tobytes(), quality=95)
+    assert is_photo(name)
+    assert read_header(name).size == (40, 60)
+    assert np.abs(read_photo(name)[..., ::-1] - np.rot90(GRADIENT, -1).astype(int)).mean() < 4
+    with pytest.raises(BindweedError):
+        read_photo(write(name, Path(name).read_bytes()[:-60]))
+
+
+def test_heic_without_its_package_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(BindweedError, match="pip install pillow-heif"):
+        read_photo(write("a.heic"))
+
+
+def test_one_small_leaf_is_colour():
+    image = np.repeat(GRADIENT[..., :1], 3, axis=2)
+    assert is_grey(image)
+    image[5, 5] = (40, 90, 40)
+    assert not is_grey(image)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])
