@@ -1,6 +1,7 @@
 """Reading text, listing folders, and writing files whole."""
 
 import codecs
+import json
 import os
 import re
 import threading
@@ -38,20 +39,36 @@ def read_text(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
         raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def read_paths(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
+    """Read text that names files, whose names need not be UTF-8."""
+    return read_bytes(path, limit).decode(errors="surrogateescape").removeprefix("\ufeff")
+
+
 def read_json(path: StrPath, form: type[Form], description: str) -> Form:
     """Parse JSON straight into `form`, which is several times faster than into dicts, and checks it."""
     import msgspec
 
     data = read_bytes(path, limits.INDEX_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
-        return msgspec.json.decode(data, type=form, strict=False)
+        try:
+            return msgspec.json.decode(data, type=form, strict=False)
+        except msgspec.DecodeError as error:
+            if "surrogate" not in str(error):  # how Python writes a file's name that is not UTF-8
+                raise
+            return msgspec.convert(json.loads(data.decode()), form, strict=False)
     except msgspec.ValidationError as error:
         raise BindweedError(f"{path} is not {description}: {error}.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        line = f":{data.count(10, 0, int(place[1])) + 1}" if (place := re.search(r"byte (\d+)", str(error))) else ""
+    except (msgspec.DecodeError, ValueError) as error:
+        place = re.search(r"byte (\d+)", str(error))
+        line = f":{data.count(10, 0, int(place[1])) + 1}" if place else ""
         raise BindweedError(f"{path}{line}: not valid JSON in UTF-8 ({error}).") from None
     except RecursionError:
         raise BindweedError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def portable(name: str) -> str:
+    """Make a file's name fit for a list, XML or JSON: no line ends, and no bytes that are not UTF-8."""
+    return re.sub("[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", name)
 
 
 def composed(name: str) -> str:
@@ -59,19 +76,22 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def walk(folder: StrPath) -> list[str]:
-    """List the files under a folder, sorted, without hidden ones and macOS's archive litter."""
+def walk(folder: StrPath, hidden: tuple[str, ...] = ()) -> list[str]:
+    """List the files under a folder, sorted, without macOS's litter, or hidden ones but those that start so."""
     found: list[str] = []
     pending, visited = [os.fspath(folder)], set()
     while pending:
         current = pending.pop()
-        if (real := os.path.realpath(current)) in visited:  # a link back up the tree
+        real = os.path.realpath(current)
+        if real in visited:  # a link back up the tree
             continue
         visited.add(real)
         with os.scandir(current) as entries:
             for entry in entries:
                 if not entry.name.startswith(".") and entry.name != "__MACOSX":
                     (pending if entry.is_dir() else found).append(entry.path)
+                elif entry.name.startswith(hidden) and entry.is_file():
+                    found.append(entry.path)
     return sorted(found)
 
 
@@ -88,11 +108,12 @@ def distinct_stems(paths: Sequence[str], stems: Sequence[str], separator: str) -
         return list(groups.values())
 
     for group in clashes():
-        if len(folders := {os.path.dirname(os.path.abspath(paths[index])) for index in group}) > 1:
+        folders = {os.path.dirname(os.path.abspath(paths[index])) for index in group}
+        if len(folders) > 1:
+            root = os.path.commonpath(list(folders))
             for index in group:
-                stems[index] = os.path.splitext(os.path.relpath(paths[index], os.path.commonpath(list(folders))))[
-                    0
-                ].replace(os.sep, separator)
+                relative = os.path.relpath(paths[index], root)
+                stems[index] = os.path.splitext(relative)[0].replace(os.sep, separator)
     for index in (index for group in clashes() for index in group):
         stems[index] += os.path.splitext(paths[index])[1]
     for group in clashes():

@@ -9,7 +9,8 @@ import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.files import StrPath, walk
-from bindweed_cli.core.names import PREDICTED_NAMES, Names, agreed_names, names_in, read_names
+from bindweed_cli.core.names import PREDICTED_NAMES, Names, agreed_names, names_in
+from bindweed_cli.darknet.data_file import read_given_names
 from bindweed_cli.datasets.classes import ClassMap, joined, renamed
 from bindweed_cli.datasets.coco import is_coco, read_coco
 from bindweed_cli.datasets.dataset import Annotations, Dataset
@@ -49,7 +50,7 @@ class Reader:
     def splits(self, path: StrPath, wanted: str | None = None) -> dict[str, Dataset]:
         """Read a set's splits, or only the `wanted` one if it is there, with their faults unraised."""
         index = _index(Path(path), wanted)
-        given = read_names(self.names_file) if self.names_file else ()
+        given = read_given_names(self.names_file) if self.names_file else ()
         chosen = [wanted] if wanted in index.splits else index.splits
         found = {}
         for split in chosen:
