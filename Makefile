@@ -60,7 +60,7 @@ reproduce: .venv/all
 	touch $@
 
 .venv/all: .venv/core
-	$(BIN)/pip install --quiet --editable '.[train,geo,cluster,test]'
+	$(BIN)/pip install --quiet --editable '.[train,geo,cluster,label,robot,outline,heic,test]'
 	touch $@
 
 # Peers never share an environment with bindweed: ultralytics is AGPL, and OpenCV 4 would replace 5.

@@ -129,15 +129,26 @@ def _yolov3(net: _Writer) -> None:
 
 def _swift(net: _Writer) -> None:
     # Plain 3x3 convolutions, ReLU and multiples of 16 channels are what processors run near their peak.
-    for filters in (16, 32, 48):
-        net.conv(filters, stride=2)
+    half, quarter, _ = (net.conv(filters, stride=2) for filters in (16, 32, 48))
     eighth = net.conv(48)
     net.conv(64, stride=2)
     sixteenth = net.residual(64, 64, 3)
     net.conv(128, stride=2)
     for _ in range(2):  # dilated, to see the largest plants whole
         net.residual(96, 128, 3, dilation=2)
-    _light_heads(net, eighth, sixteenth)
+    fine = _light_neck(net, eighth, sixteenth)
+    _mask_branch(net, quarter, half)
+    net.route(fine)  # Darknet takes the last layer for a head
+    net.head(scale_xy=2)
+
+
+def _mask_branch(net: _Writer, quarter: int, half: int) -> None:
+    net.join_finer(None, 16, quarter)
+    net.conv(16, 1)
+    net.conv(16, activation="linear")
+    net.add("upsample", {"stride": 2})
+    net.add("shortcut", {"from": half, "activation": "relu"})
+    net.add("convolutional", {"filters": 1 + net.classes, "size": 1, "stride": 1, "pad": 1, "activation": "linear"})
 
 
 def _resnet18_stages(net: _Writer, count: int) -> list[int]:
@@ -157,7 +168,8 @@ def _resnet18_stages(net: _Writer, count: int) -> list[int]:
 
 
 def _resnet18(net: _Writer) -> None:
-    _light_heads(net, *_resnet18_stages(net, 4)[1:3])
+    _light_neck(net, *_resnet18_stages(net, 4)[1:3])
+    net.head(scale_xy=2)
 
 
 def _five_convolutions(net: _Writer) -> list[int]:
@@ -169,7 +181,8 @@ def _five_convolutions(net: _Writer) -> list[int]:
     return [net.conv(96), net.conv(96), net.conv(96)]
 
 
-def _light_heads(net: _Writer, eighth: int, sixteenth: int) -> None:
+def _light_neck(net: _Writer, eighth: int, sixteenth: int) -> int:
+    """Add the coarse head, and the layers that feed the fine one."""
     net.join_finer(None, 64, sixteenth)
     net.conv(64, 1)
     fused = net.conv(64)
@@ -177,8 +190,7 @@ def _light_heads(net: _Writer, eighth: int, sixteenth: int) -> None:
     net.head(scale_xy=4)  # a large plant's centre is vague, so more cells may claim it
     net.join_finer(fused, 32, eighth)
     net.conv(48, 1)
-    net.conv(48)
-    net.head(scale_xy=2)
+    return net.conv(48)
 
 
 class Architecture(NamedTuple):
@@ -196,7 +208,7 @@ ARCHITECTURES = {
     "proposed": Architecture(_proposed, PAPER_ANCHORS, "leaky", "Gao et al. 2020, reconstructed from the paper's text"),
     "tiny": Architecture(_tiny, _TINY_ANCHORS, "leaky", "YOLOv3-tiny (Redmon and Farhadi 2018)"),
     "yolov3": Architecture(_yolov3, _YOLOV3_ANCHORS, "leaky", "YOLOv3 (Redmon and Farhadi 2018)"),
-    "swift": Architecture(_swift, PAPER_ANCHORS, "relu", "bindweed's light network, with heads at strides 16 and 8"),
+    "swift": Architecture(_swift, PAPER_ANCHORS, "relu", "bindweed's light network, with heads at strides 16 and 8, and masks"),
     "resnet18": Architecture(_resnet18, PAPER_ANCHORS, "relu", "ResNet-18 (He et al. 2016) under swift's heads"),
 }
 

@@ -38,6 +38,16 @@ class Network:
         return list(self.heads) or [len(self.layers) - 1]
 
     @property
+    def mask_layer(self) -> int | None:
+        """The layer that gives each pixel a logit for soil, then for each class. No other layer reads it."""
+        read = {source for layer in self.layers for source in layer.sources}
+        for index, layer in self.convolutions.items():
+            is_logits = layer.activation == "linear" and layer.shape.channels == 1 + self.classes
+            if is_logits and self.heads and index not in read and index < max(self.heads):
+                return index
+        return None
+
+    @property
     def classes(self) -> int:
         heads = list(self.heads.values())
         return heads[-1].classes if heads else self.layers[-1].shape.channels

@@ -2,132 +2,102 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
-import cv2
 import numpy as np
+from numpy.random import Generator
 
-from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
-from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.imaging.images import Image, size_of
-from bindweed_cli.synth.plants import Plant, Survey, survey
-from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning, view
+from bindweed_cli.imaging.images import size_of
+from bindweed_cli.synth.camera import log_uniform, relit
+from bindweed_cli.synth.pasting import Sun, paste
+from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.scene import Scene, view
+from bindweed_cli.synth.supply import Supply
 
-_MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
-_PLACING_TRIES = 4
-_BORROWED_SHARE = 0.35
-_MOST_ENLARGEMENT = 1.5
+_BORROWED_SHARE = 0.6
+_MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
+_LEAST_SIDE = 12
+_OWN_VARIETY = 0.3
+_PLENTY = 200
 
 
-def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
+class _Shelf(NamedTuple):
+    """One set's plants of one class, from small to large."""
+
+    supply: Supply
+    plants: list[Plant]
+
+    def pick(self, rng: Generator, side: float) -> Plant:
+        """Choose among the plants that can be made this large, or else among the largest."""
+        first = bisect_left(self.plants, side / _MOST_ENLARGEMENT, key=lambda plant: plant.side)
+        return self.plants[rng.integers(min(first, len(self.plants) * 4 // 5), len(self.plants))]
 
 
-@dataclass(frozen=True)
-class Supply:
-    """One set's photos, and the plants cut from them, by class."""
-
-    store: PhotoStore
-    survey: Survey
-    by_class: list[list[Plant]]  # each from small to large
-
-    @staticmethod
-    def of(store: PhotoStore, *, judge_ground: bool = True) -> "Supply":
-        found = survey(store, judge_ground=judge_ground)
-        classes = sorted({plant.class_id for plant in found.plants})
-        by_size = sorted(found.plants, key=_side)
-        return Supply(store, found, [[plant for plant in by_size if plant.class_id == one] for one in classes])
-
-    def pick(self, rng: np.random.Generator, side: float = 0) -> Plant:
-        """Choose a class first, so that rare ones become common, then a plant that can be made this large."""
-        plants = self.by_class[rng.integers(len(self.by_class))]
-        first = min(bisect_left(plants, side / _MOST_ENLARGEMENT, key=_side), len(plants) * 19 // 20)
-        return plants[rng.integers(first, len(plants))]
+class _Choice(NamedTuple):
+    supply: Supply
+    plant: Plant
+    scale: float
+    variety: float
 
 
-def _side(plant: Plant) -> int:
-    return int(max(plant.mask.shape))
+def _shelves(supplies: Sequence[Supply], class_id: int) -> list[_Shelf]:
+    of_class = [[plant for plant in supply.plants if plant.class_id == class_id] for supply in supplies]
+    return [
+        _Shelf(supply, sorted(plants, key=lambda plant: plant.side))
+        for supply, plants in zip(supplies, of_class, strict=True)
+        if plants
+    ]
 
 
 class FieldRecipe:
-    """Pastes plants from the user's own set and, at the sizes of those, from borrowed sets."""
+    """Pastes plants from the user's own set, and from borrowed sets."""
 
     def __init__(self, own: Supply, borrowed: Sequence[Supply] = ()) -> None:
         self.own, self.borrowed = own, borrowed
-        self._lenders = [supply for supply in borrowed if supply.by_class]
-        labels = own.store.dataset.labels
-        self._own_sides: Floats = (labels.sizes * np.array(own.store.sizes)[labels.photos]).max(axis=1)
+        classes = sorted({plant.class_id for supply in (own, *borrowed) for plant in supply.plants})
+        self._by_class = [(_shelves([own], one), _shelves(borrowed, one)) for one in classes]
 
-    def scene(self, rng: np.random.Generator, photo: int) -> Scene:
+    def scene(self, rng: Generator, photo: int) -> Scene:
         """Make a whole image on one of the set's photos."""
         store = self.own.store
-        size, zoom = np.array(store.sizes[photo]), log_uniform(rng, 1, 1.3)
+        size, zoom = store.sizes[photo], log_uniform(rng, 1, 1.3)
         corner = rng.random(2) * size * (zoom - 1)
-        scene = view(
-            store.pixels(photo), store.labels(photo), store.sizes[photo], corner, np.full(2, zoom), int(rng.integers(4))
-        )
+        scene = view(Scene(store.pixels(photo), store.labels(photo)), size, corner, np.full(2, zoom), rng.integers(4))
         scene.sources.append(store.dataset.photos[photo].path)
         self.add_plants(scene, rng, zoom)
         scene.pixels = relit(scene.pixels, rng, 0.5)
         return scene
 
-    def add_plants(self, scene: Scene, rng: np.random.Generator, zoom: float) -> None:
-        frame = size_of(scene.pixels)
-        shadow = turning(rng.uniform(0, 360), 1)[0] * rng.uniform(0.02, 0.08), rng.uniform(0, 0.55)
-        for _ in range(rng.integers(1, 3 + min(40, frame[0] * frame[1] // _PIXELS_PER_PLANT), endpoint=True)):
-            borrows = self._lenders and (rng.random() < _BORROWED_SHARE or not self.own.by_class)
-            supply = self._lenders[rng.integers(len(self._lenders))] if borrows else self.own
-            if not supply.by_class:
-                return
-            # A borrowed plant takes the size of one of the user's own, so that size cannot give its class away.
-            side = rng.choice(self._own_sides, 2).max() if borrows else 0
-            plant = supply.pick(rng, side)
-            scale = zoom * log_uniform(rng, 0.7, 1.4) * (min(_MOST_ENLARGEMENT, side / _side(plant)) if borrows else 1)
-            if _paste(scene, plant, scale, shadow, rng):
-                scene.sources.append(supply.store.dataset.photos[plant.photo].path)
+    def add_plants(self, scene: Scene, rng: Generator, zoom: float, *, any_size: bool = False) -> None:
+        """Paste plants, with every class equally likely.
+
+        They keep their size at this `zoom`. With `any_size`, and if borrowed, size tells nothing of their class.
+        """
+        if not self._by_class:
+            return
+        width, height = size_of(scene.pixels)
+        sun, most = Sun.random(rng), 3 + min(40, width * height // _PIXELS_PER_PLANT)
+        count = rng.integers(1, most, endpoint=True) + 2 * any_size
+        chosen = [self._choose(rng, zoom, min(width, height), any_size) for _ in range(count)]
+        # The large ones first, while there is room for them.
+        for one in sorted(chosen, key=lambda one: -one.scale * one.plant.side):
+            if paste(scene, one.plant, one.scale, sun, one.variety, rng):
+                scene.sources.append(one.supply.store.dataset.photos[one.plant.photo].path)
+
+    def _choose(self, rng: Generator, zoom: float, room: int, any_size: bool) -> _Choice:
+        own, lent = self._by_class[rng.integers(len(self._by_class))]
+        borrows = not own or (bool(lent) and any_size and rng.random() < _BORROWED_SHARE)
+        shelf = lent[by_variety([len(one.plants) for one in lent], rng)] if borrows else own[0]
+        if any_size or borrows:
+            side = _LEAST_SIDE * (0.9 * room / _LEAST_SIDE) ** (rng.random() ** 0.8)
+            plant = shelf.pick(rng, side)
+            return _Choice(shelf.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1)
+        return _Choice(shelf.supply, shelf.pick(rng, 0), zoom * log_uniform(rng, 0.7, 1.4), _OWN_VARIETY)
 
 
-def _paste(scene: Scene, plant: Plant, scale: float, shadow: tuple[Floats, float], rng: np.random.Generator) -> bool:
-    frame = size_of(scene.pixels)
-    half = np.full(2, scale * max(plant.mask.shape) / 2)
-    centres = rng.random((_PLACING_TRIES, 2)) * frame
-    places = np.hstack([centres - half, centres + half])[:, None] / (*frame, *frame)
-    others = scene.boxes.xyxy
-    crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
-    if crowded.all():
-        return False
-    matrix = turning(rng.uniform(0, 360), scale, (int(rng.choice([-1, 1])), 1))
-    moved = move_plant(plant, matrix, centres[crowded.argmin()], frame)
-    if moved is None or moved.visible < LEAST_VISIBLE or not (solid := (moved.alpha > 96).view(np.uint8)).any():
-        return False
-    _blend(scene.pixels[moved.window], moved, plant, shadow[0] * 2 * half, shadow[1], rng)
-    label = Boxes.of(extent(solid, moved.window, frame, plant.slack * scale), [plant.class_id])
-    scene.boxes = Boxes.merge([scene.boxes, label])
-    return True
-
-
-def _blend(
-    ground: Image, moved: Moved, plant: Plant, offset: Floats, darkness: float, rng: np.random.Generator
-) -> None:
-    """Lay a plant on the ground, with its shadow, and lit more like the soil that it lands on."""
-    light = (
-        (np.mean(cv2.mean(ground)[:3]) / max(plant.soil_brightness, 20)) ** rng.uniform(0, 0.7)
-        if plant.soil_brightness
-        else 1
-    )
-    gains = np.clip(light, 0.6, 1.5) * np.exp(rng.normal(0, 0.05, 3))
-    leaves = cv2.transform(moved.pixels, np.diag(gains))
-    alpha = moved.alpha.astype(np.float32) / 255
-    cast = cv2.warpAffine(alpha, np.column_stack([np.eye(2), offset]), size_of(alpha), flags=cv2.INTER_NEAREST)
-    shade = 1 - darkness * cv2.blur(cast, (3, 3))
-    shaded = cv2.multiply(ground, cv2.cvtColor(shade, cv2.COLOR_GRAY2BGR), dtype=cv2.CV_8U)
-    ground[:] = cv2.blendLinear(leaves, shaded, alpha, 1 - alpha)
-
-
-def relit(image: Image, rng: np.random.Generator, strength: float = 1.0) -> Image:
-    """Vary the exposure, the gamma and the white balance."""
-    gain, gamma = (log_uniform(rng, low, high) ** strength for low, high in ((0.6, 1.3), (0.75, 1.35)))
-    gains = gain * np.exp(rng.normal(0, 0.04 * strength, 3))
-    table = (255 * np.linspace(0, 1, 256)[:, None] ** gamma * gains).clip(0, 255).round().astype(np.uint8)
-    return cv2.LUT(image, table[:, None])
+def by_variety(counts: Sequence[int], rng: Generator) -> int:
+    """Choose one of several lenders. All with plenty are alike, and one with few is not worn out."""
+    odds = list(accumulate(min(count, _PLENTY) for count in counts))
+    return bisect_left(odds, rng.random() * odds[-1])

@@ -1,9 +1,9 @@
 """A picture being composed, and the moves that synthesis and training share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 
 import cv2
 import numpy as np
@@ -19,6 +19,7 @@ from bindweed_cli.synth.plants import Plant
 LEAST_VISIBLE = 0.25
 """A plant with less than this share left in view loses its label."""
 _ALWAYS_VISIBLE = 48**2  # pixels of box: a corner of a large plant is still a plant
+_FLIP_CODES = {1: 1, 2: 0, 3: -1}
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Scene:
     pixels: Image
     boxes: Boxes
     sources: list[str] = field(default_factory=list)  # the photos that it shows parts of
+    mask: Image | None = None  # each pixel's class plus 1; 0 on soil, and UNKNOWN where nothing says
 
 
 class Moved(NamedTuple):
@@ -37,43 +39,60 @@ class Moved(NamedTuple):
     visible: float  # the share of the plant that is inside
 
 
-def view(image: Image, boxes: Boxes, size: Size, corner: Floats, zoom: Floats, turn: int) -> Scene:
-    """Cut a `size` window from a zoomed photo, at `corner` in the zoomed pixels. Beyond it is grey.
+def view(original: Scene, size: Size, corner: Floats, zoom: Floats, turn: SupportsInt) -> Scene:
+    """Cut a `size` window from a zoomed scene, at `corner` in the zoomed pixels. Beyond it is grey.
 
     The bits of `turn` mirror across, mirror down, and swap the axes; `size` is before the swap.
     """
-    whole = np.array(size_of(image))
-    start = np.clip(np.floor(corner / zoom), 0, whole - 1).astype(int)
-    stop = np.clip(np.ceil((corner + size) / zoom), start + 1, whole).astype(int)
+    whole, boxes, bits = np.array(size_of(original.pixels)), original.boxes, int(turn)
+    start = np.floor(corner / zoom).clip(0, whole - 1).astype(int)
+    stop = np.ceil((corner + size) / zoom).clip(start + 1, whole).astype(int)
     scaled = np.maximum(1, np.ceil((stop - start) * zoom)).astype(int)
-    part = resize(image[start[1] : stop[1], start[0] : stop[0]], (scaled[0], scaled[1]))[: size[1], : size[0]]
-    spare = np.array(size) - size_of(part)
-    margin = np.clip(-corner, 0, spare).astype(int)
+    spare = size - np.minimum(scaled, size)
+    margin = (-corner).clip(0, spare).astype(int)
     left, top, (right, bottom) = *margin, spare - margin
-    pixels = cv2.copyMakeBorder(part, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(PADDING_GREY,) * 3)
+
+    def placed(image: Image, resized: Callable[[Image, Size], Image], beyond: int) -> Image:
+        part = resized(image[start[1] : stop[1], start[0] : stop[0]], (scaled[0], scaled[1]))[: size[1], : size[0]]
+        part = cv2.copyMakeBorder(part, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(beyond,) * 3)
+        if bits & 3:
+            part = cv2.flip(part, _FLIP_CODES[bits & 3])
+        return cv2.transpose(part) if bits & 4 else part
 
     xyxy = ((boxes.xyxy.reshape(-1, 2, 2) * whole - start) * scaled / (stop - start) + margin) / size
     for axis in (0, 1):
-        if turn >> axis & 1:
-            pixels, xyxy[:, :, axis] = cv2.flip(pixels, 1 - axis), 1 - xyxy[:, ::-1, axis]
-    if turn & 4:
-        pixels, xyxy = cv2.transpose(pixels), xyxy[:, :, ::-1]
-    return Scene(pixels, _in_view(Boxes(xyxy.reshape(-1, 4), boxes.classes, boxes.scores), (0, 0, 1, 1), size))
+        if bits >> axis & 1:
+            xyxy[:, :, axis] = 1 - xyxy[:, ::-1, axis]
+    if bits & 4:
+        xyxy = xyxy[:, :, ::-1]
+    return Scene(
+        placed(original.pixels, resize, PADDING_GREY),
+        _in_view(Boxes(xyxy.reshape(-1, 4), boxes.classes, boxes.scores), (0, 0, 1, 1), size),
+        mask=None if original.mask is None else placed(original.mask, _nearest, 0),
+    )
+
+
+def _nearest(mask: Image, size: Size) -> Image:
+    return cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def collage(parts: Sequence[tuple[Scene, tuple[int, int, int, int]]]) -> Scene:
     """Join scenes of one size, each giving its (left, top, right, bottom) in pixels."""
-    pixels, boxes = np.empty_like(parts[0][0].pixels), []
+    first = parts[0][0]
+    pixels, mask, boxes = np.empty_like(first.pixels), None if first.mask is None else first.mask.copy(), []
     size = size_of(pixels)
     for scene, (left, top, right, bottom) in parts:
         pixels[top:bottom, left:right] = scene.pixels[top:bottom, left:right]
+        if mask is not None and scene.mask is not None:
+            mask[top:bottom, left:right] = scene.mask[top:bottom, left:right]
         boxes.append(_in_view(scene.boxes, np.divide((left, top, right, bottom), size * 2), size))
-    return Scene(pixels, Boxes.merge(boxes))
+    return Scene(pixels, Boxes.merge(boxes), mask=mask)
 
 
 def _in_view(boxes: Boxes, region: ArrayLike, size: Size) -> Boxes:
     low, high = np.tile(np.reshape(region, (2, 2)), 2)
-    inside = area(clipped := boxes.xyxy.clip(low, high))
+    clipped = boxes.xyxy.clip(low, high)
+    inside = area(clipped)
     kept = (inside > LEAST_VISIBLE * area(boxes.xyxy)) | (inside * size[0] * size[1] > _ALWAYS_VISIBLE)
     return replace(boxes, xyxy=clipped)[kept]
 
@@ -84,22 +103,18 @@ def turning(degrees: float, zoom: float, mirror: tuple[int, int] = (1, 1)) -> Fl
     return np.array([[cos, sin], [-sin, cos]]) * zoom * np.array(mirror)
 
 
-def move_plant(plant: Plant, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True) -> Moved | None:
+def move_plant(plant: Plant, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True, margin: int = 0) -> Moved | None:
     """Transform a plant about its own centre, and put that at `centre`. None if it misses the frame."""
     size = np.array(size_of(plant.mask))
-    reach = np.abs(matrix) @ size / 2 + 1
+    reach = np.abs(matrix) @ size / 2 + 1 + margin
     start, stop = np.maximum(centre - reach, 0).astype(int), np.minimum(centre + reach + 1, frame).astype(int)
     if (stop <= start).any():
         return None
     zoom = float(np.sqrt(abs(np.linalg.det(matrix))))
     if zoom < 0.5:  # bilinear sampling would alias
-        smaller = tuple(np.maximum(1, size * zoom).astype(int))
-        shrink = [cv2.resize(one, smaller, interpolation=cv2.INTER_AREA) for one in (plant.pixels, plant.mask)]
-        plant, matrix, size = (
-            replace(plant, pixels=shrink[0], mask=shrink[1]),
-            matrix * (size / smaller),
-            np.array(smaller),
-        )
+        smaller = np.maximum(1, size * zoom * 1.3).astype(int)
+        plant = replace(plant, pixels=resize(plant.pixels, tuple(smaller)), mask=resize(plant.mask, tuple(smaller)))
+        matrix, size = matrix * (size / smaller), smaller
     affine = np.column_stack([matrix, centre - 0.5 - start - matrix @ (size / 2 - 0.5)])
     alpha = cv2.warpAffine(plant.mask, affine, tuple(stop - start))
     pixels = (

@@ -24,7 +24,8 @@ from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import Image, encode_jpeg
-from bindweed_cli.synth.field import FieldRecipe, Supply
+from bindweed_cli.synth.field import FieldRecipe
+from bindweed_cli.synth.supply import Supply
 from bindweed_cli.synth.paper import PAPER_COUNT, PaperRecipe, balanced_pairs
 from bindweed_cli.synth.scene import Scene
 from bindweed_cli.synth.single_plants import class_of, label_by_folder
@@ -56,7 +57,7 @@ def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
 def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[Job]:
     """Return a job per image, in the order of their base photos, so that each is decoded once."""
     supply, rng = Supply.of(store, judge_ground=recipe == "field"), np.random.default_rng(seed)
-    plants, flaws, complete = supply.survey
+    plants, flaws, complete = supply.plants, supply.flaws, supply.grounds
     reasons = "; ".join(f"{count:,} {flaw}" for flaw, count in Counter(flaws).most_common())
     if not plants:
         raise BindweedError(

@@ -14,6 +14,7 @@ from bindweed_cli.synth.scene import Scene
 class Batch(NamedTuple):
     pixels: Image  # (count, height, width, channels) RGB or grey bytes
     labels: Annotations
+    masks: Image | None = None  # (count, height, width), as in a scene
 
     @staticmethod
     def of(scenes: Sequence[Scene], channels: int) -> "Batch":
@@ -21,7 +22,8 @@ class Batch(NamedTuple):
         pixels = np.stack([cv2.cvtColor(scene.pixels, conversion) for scene in scenes])
         labels = Annotations.gather([scene.boxes for scene in scenes])
         at_least_a_pixel = (labels.sizes * (pixels.shape[2], pixels.shape[1])).min(axis=1) >= 1
-        return Batch(pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel])
+        masks = [scene.mask for scene in scenes if scene.mask is not None]
+        return Batch(pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel], np.stack(masks) if masks else None)
 
     @property
     def size(self) -> tuple[int, int]:

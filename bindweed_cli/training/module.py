@@ -70,13 +70,14 @@ class Trainable(nn.Module, ABC):
 
 
 class DarknetModule(Trainable):
-    """Takes RGB from 0 to 1, as (batch, channels, height, width), and returns each head's logits."""
+    """Takes RGB from 0 to 1, as (batch, channels, height, width), and returns each head's logits, then any mask's."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
         self.blocks = {index: Block(layer) for index, layer in network.convolutions.items()}
         self._registered = nn.ModuleList(self.blocks.values())
+        self._outputs = [index for index in (*network.outputs, network.mask_layer) if index is not None]
         # A new_coords head takes probabilities; losses need the logits from before that activation.
         self._squashed = {head.sources[0] for head in network.heads.values() if head.decoding.new_coords}
         for head in network.heads.values():
@@ -85,7 +86,7 @@ class DarknetModule(Trainable):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         results = self.layer_outputs(images, logits=True)
-        return [results[index].float() for index in self.network.outputs]
+        return [results[index].float() for index in self._outputs]
 
     def layer_outputs(self, images: Tensor, *, logits: bool = False) -> dict[int, Tensor]:
         results = {kinds.INPUT: images}

@@ -21,7 +21,8 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
 from bindweed_cli.model.session import Device
-from bindweed_cli.synth.field import FieldRecipe, Supply
+from bindweed_cli.synth.field import FieldRecipe
+from bindweed_cli.synth.supply import Supply
 from bindweed_cli.training.run import CHECKPOINT, Model, Progress, Report, train
 from bindweed_cli.training.trainer import Trainer, checkpoint_facts
 
@@ -125,7 +126,7 @@ def synthesis(request: Request, store: PhotoStore, borrowed: Sequence[PhotoStore
     if not (request.synth or borrowed or (request.synth is None and len(store.dataset.labels) < _PLENTY_OF_BOXES)):
         return None
     recipe = FieldRecipe(Supply.of(store), [Supply.of(one) for one in borrowed])
-    if not recipe.own.by_class:
+    if not recipe.own.plants:
         notes.warning("No green plant could be cut out of these photos, so none of them is pasted.")
     return recipe
 

@@ -18,7 +18,7 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.vegetation import excess_green
 from bindweed_cli.synth import paper
 from bindweed_cli.synth.plants import cut_plants
-from bindweed_cli.synth.scene import view
+from bindweed_cli.synth.scene import Scene, view
 
 GREEN, TEAL, RED = (30, 200, 30), (130, 200, 20), (40, 40, 170)
 
@@ -82,7 +82,7 @@ def test_a_view_moves_boxes_with_their_pixels(turn, zoom, place):
     image = np.zeros((120, 200, 3), np.uint8)
     image[30:50, 120:160] = 255
     corner = np.array([140, 40]) * zoom - np.array([128, 96]) * place
-    scene = view(image, Boxes.of([0.6, 0.25, 0.8, 50 / 120], [0]), (128, 96), corner, np.full(2, zoom), turn)
+    scene = view(Scene(image, Boxes.of([0.6, 0.25, 0.8, 50 / 120], [0])), (128, 96), corner, np.full(2, zoom), turn)
     x, y, width, height = cv2.boundingRect((scene.pixels[..., 0] > 160).astype(np.uint8))
     np.testing.assert_allclose(
         scene.boxes.pixels(*scene.pixels.shape[1::-1]), [[x, y, x + width, y + height]], atol=1.5

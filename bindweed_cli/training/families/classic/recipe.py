@@ -89,7 +89,7 @@ class ClassicRecipe:
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
         surrogate, cost = outputs[0].new_zeros(()), 0.0
-        for output, head, settings in zip(outputs, self._network.heads.values(), self._losses, strict=True):
+        for output, head, settings in zip(outputs, self._network.heads.values(), self._losses, strict=False):
             deltas = head_deltas(output, head, settings, batch)
             surrogate = surrogate - (deltas * output).sum()  # its gradient is minus the deltas
             cost += deltas.square().sum().item()

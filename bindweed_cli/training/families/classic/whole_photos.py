@@ -9,6 +9,7 @@ from bindweed_cli.darknet.network import Network
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.scene import Scene, collage, view
 
 _STEPS_PER_SIZE = 10
@@ -50,6 +51,7 @@ class Augmentation:
 class Frames:
     def __init__(self, store: PhotoStore, network: Network, augmentation: Augmentation) -> None:
         self._store, self._network, self._settings = store, network, augmentation
+        self._originals = Originals(store)
 
     def size_at(self, step: int) -> Size:
         """Return the input size, which `random` changes every ten steps."""
@@ -66,7 +68,8 @@ class Frames:
 
     def _frame(self, rng: np.random.Generator, size: Size) -> Scene:
         settings, photo = self._settings, int(rng.integers(len(self._store)))
-        image, labels = self._store.pixels(photo), self._store.labels(photo)
+        original = self._originals.scene(photo)
+        image, labels = original.pixels, original.boxes
         whole = np.array(size_of(image))
         before, after = rng.uniform(-settings.jitter, settings.jitter, (2, 2)) * whole
         window = (whole - before - after) * _either_way(rng, settings.zoom)
@@ -75,8 +78,7 @@ class Frames:
         zoom = size / window
         corner = ((whole + before - after) / 2 - window / 2) * zoom
         scene = view(
-            image,
-            labels[rng.permutation(len(labels))[: settings.most_labels]],
+            Scene(image, labels[rng.permutation(len(labels))[: settings.most_labels]]),
             size,
             corner,
             zoom,

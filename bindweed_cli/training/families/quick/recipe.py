@@ -10,7 +10,7 @@ from torch import Tensor
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
-from bindweed_cli.training.families.quick.loss import detection_loss
+from bindweed_cli.training.families.quick.loss import detection_loss, mask_loss
 from bindweed_cli.training.module import Trainable
 
 DEFAULT_STEPS = 4000
@@ -32,9 +32,12 @@ class QuickRecipe:
         # Adam moves every weight by about the rate, so wider networks need a lower one.
         parameters = sum(layer.stored_values for layer in network.convolutions.values())
         peak = _RATE * min(1, math.sqrt(_TUNED_PARAMETERS / parameters))
-        return QuickRecipe(
-            crops, lambda outputs, batch: detection_loss(outputs, heads, batch), peak, network.input.channels
-        )
+
+        def loss(outputs: list[Tensor], batch: Batch) -> Tensor:
+            total = detection_loss(outputs, heads, batch)
+            return total if batch.masks is None else total + mask_loss(outputs[-1], batch.masks)
+
+        return QuickRecipe(crops, loss, peak, network.input.channels)
 
     def optimiser(self, module: Trainable) -> torch.optim.Optimizer:
         return torch.optim.AdamW(module.parameter_groups(_DECAY), fused=True)

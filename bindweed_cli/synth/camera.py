@@ -1,0 +1,72 @@
+"""What another camera, or another day's light, would make of the same ground."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.imaging.images import Image, size_of
+
+_LEVELS = np.linspace(0, 1, 256)[:, None]
+_GREY = np.full((3, 3), 1 / 3)
+_TURN_ABOUT_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
+_EXCESS_GREEN = np.array([-0.35, 1, -0.65])  # about 0 on grey and on brown soil
+
+
+def log_uniform(rng: Generator, low: float, high: float) -> float:
+    return float(low * (high / low) ** rng.random())
+
+
+def relit(image: Image, rng: Generator, strength: float = 1.0) -> Image:
+    """Vary the exposure, the gamma and the white balance, a little."""
+    gain, gamma = (log_uniform(rng, low, high) ** strength for low, high in ((0.6, 1.3), (0.75, 1.35)))
+    return _toned(image, _LEVELS**gamma * gain * np.exp(rng.normal(0, 0.04 * strength, 3)))
+
+
+def through_another_camera(image: Image, rng: Generator) -> Image:
+    """Vary all that tells one farm's photos from another's: colours, shade, sharpness, exposure and noise."""
+    image = cv2.transform(image, _colours(rng))
+    if rng.random() < 0.2:
+        image = _shaded(image, rng)
+    focus = rng.random()
+    if focus < 0.35:
+        amount = rng.uniform(0.4, 1.6)
+        image = cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (5, 5), rng.uniform(0.8, 2)), -amount, 0)
+    elif focus < 0.55:
+        image = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.5, 1.6))
+    image = _toned(image, _curves(image, rng))
+    if rng.random() < 0.15:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 90))]
+        image = np.asarray(cv2.imdecode(cv2.imencode(".jpg", image, quality)[1], cv2.IMREAD_COLOR))
+    return image
+
+
+def other_leaves(rng: Generator) -> Floats:
+    """Return a matrix for BGR that makes leaves greyer, bluer, yellower or darker, and leaves soil as it is."""
+    greyer, bluer, lighter = rng.uniform(-0.4, 0.6), rng.uniform(-0.8, 1), rng.uniform(-0.6, 0.25)
+    shift = greyer * np.array([0.9, -0.4, 0.4]) + bluer * np.array([0.45, 0, -0.24]) + lighter
+    return np.eye(3) + np.outer(shift, _EXCESS_GREEN)
+
+
+def _colours(rng: Generator) -> Floats:
+    saturation, hue = log_uniform(rng, 0.6, 1.6), np.radians(rng.uniform(-10, 10))
+    return _GREY + saturation * (np.cos(hue) * (np.eye(3) - _GREY) + np.sin(hue) * _TURN_ABOUT_GREY)
+
+
+def _curves(image: Image, rng: Generator) -> Floats:
+    gamma, contrast = log_uniform(rng, 0.65, 1.5), log_uniform(rng, 0.7, 1.6)
+    middle = (np.mean(cv2.mean(image)[:3]) / 255) ** gamma
+    gain = log_uniform(rng, 0.2, 0.7) if rng.random() < 0.3 else log_uniform(rng, 0.7, 1.45)
+    return (middle + contrast * (_LEVELS**gamma - middle)) * gain * rng.uniform(0.91, 1.09, 3)
+
+
+def _toned(image: Image, curves: Floats) -> Image:
+    return cv2.LUT(image, (255 * curves).clip(0, 255).round().astype(np.uint8)[:, None])
+
+
+def _shaded(image: Image, rng: Generator) -> Image:
+    """Lay a hard-edged shadow over part of a picture. Only the sky lights it, so it is bluish."""
+    inside = np.zeros(image.shape[:2], np.uint8)
+    cv2.fillPoly(inside, [(rng.uniform(-0.4, 1.4, (4, 2)) * size_of(image)).astype(np.int32)], (1,))
+    shade = cv2.transform(image, np.diag(rng.uniform(0.3, 0.65) * np.array([1.2, 1.05, 0.92])))
+    return cv2.copyTo(shade, inside, image)

@@ -1,0 +1,78 @@
+"""Laying one plant into a scene, with its shadow, its box and its mask."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
+from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.synth.camera import log_uniform
+from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
+
+_MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
+_PLACING_TRIES = 12
+
+
+class Sun(NamedTuple):
+    reach: Floats  # of a shadow, across and down, as a share of its plant's side
+    darkness: float
+
+    @staticmethod
+    def random(rng: Generator) -> "Sun":
+        return Sun(turning(rng.uniform(0, 360), 1)[0] * log_uniform(rng, 0.02, 0.16), rng.uniform(0, 0.8))
+
+
+def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rng: Generator) -> bool:
+    """Paste a plant where there is room, if any. `variety`, from 0 to 1, is how far its looks may change."""
+    frame, side = size_of(scene.pixels), scale * plant.side
+    centres = rng.uniform(0.04, 0.96, (_PLACING_TRIES, 2)) * frame
+    places = np.hstack([centres - side * 0.45, centres + side * 0.45])[:, None] / (*frame, *frame)
+    others = scene.boxes.xyxy
+    crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
+    if crowded.all():
+        return False
+    slant = log_uniform(rng, 0.85, 1.18) ** variety
+    matrix = turning(rng.uniform(0, 360), scale, (1 if rng.random() < 0.5 else -1, 1)) * [[slant], [1 / slant]]
+    moved = move_plant(plant, matrix, centres[crowded.argmin()], frame, margin=int(side * abs(sun.reach).max()))
+    if moved is None or moved.visible < LEAST_VISIBLE:
+        return False
+    solid = (moved.alpha > 96).view(np.uint8)
+    if not solid.any():
+        return False
+    ground = scene.pixels[moved.window]
+    _blend(ground, _leaves(moved.pixels, plant, ground, variety, rng), moved, sun.reach * side, sun.darkness)
+    if scene.mask is not None:
+        np.putmask(scene.mask[moved.window], moved.alpha > 127, plant.class_id + 1)
+    label = Boxes.of(extent(solid, moved.window, frame, plant.slack * scale), [plant.class_id])
+    scene.boxes = Boxes.merge([scene.boxes, label])
+    return True
+
+
+def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Generator) -> Image:
+    """Light a plant more like the soil that it lands on, and move its mean colour towards any leaf's.
+
+    Each camera has a green of its own, which would otherwise give a borrowed plant's class away.
+    """
+    soil, light = sum(cv2.mean(ground)[:3]) / 3, 1.0
+    if plant.soil_brightness:
+        light = (soil / max(plant.soil_brightness, 20)) ** rng.uniform(0, 0.8)
+    own = np.array(plant.colour) * min(max(light, 0.6), 1.7) * np.exp(rng.normal(0, 0.05, 3))
+    green = min(max(1.25 * soil, 70), 170) * log_uniform(rng, 0.6, 1.35)
+    any_leaf = green * np.array([rng.uniform(0.2, 0.85), 1, rng.uniform(0.45, 0.88)])
+    wanted = own + variety * min(1, rng.uniform(0.3, 2.5)) * (any_leaf - own)
+    gain = wanted[1] / max(plant.colour[1], 1)
+    # The change of tint follows the green channel, so that shade stays shade.
+    colours = gain * np.eye(3) + np.outer(wanted - gain * np.array(plant.colour), (0, 1 / max(plant.colour[1], 1), 0))
+    contrast = log_uniform(rng, 0.7, 1.7) ** variety
+    return cv2.transform(pixels, np.column_stack([contrast * colours, (1 - contrast) * wanted]))
+
+
+def _blend(ground: Image, leaves: Image, moved: Moved, offset: Floats, darkness: float) -> None:
+    shift = np.array([[1, 0, offset[0]], [0, 1, offset[1]]])
+    cast = cv2.blur(cv2.warpAffine(moved.alpha, shift, size_of(ground), flags=cv2.INTER_NEAREST), (3, 3))
+    shaded = cv2.subtract(ground, cv2.multiply(ground, cv2.cvtColor(cast, cv2.COLOR_GRAY2BGR), scale=darkness / 255))
+    alpha = cv2.cvtColor(moved.alpha, cv2.COLOR_GRAY2BGR)
+    ground[:] = cv2.add(cv2.multiply(leaves, alpha, scale=1 / 255), cv2.multiply(shaded, ~alpha, scale=1 / 255))
