@@ -8,7 +8,8 @@ from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import StrPath
 from bindweed_cli.darknet.cfg import Section, parse_sections, read_cfg_text
-from bindweed_cli.darknet.layer_rules import SHORT_NAMES, Earlier, build_layer
+from bindweed_cli.darknet.earlier import Earlier
+from bindweed_cli.darknet.layer_rules import SHORT_NAMES, build_layer
 from bindweed_cli.darknet.layers import INPUT, Convolution, Head, Layer, MaxPool, Reorg, Shape, Upsample
 
 

@@ -103,7 +103,9 @@ def turning(degrees: float, zoom: float, mirror: tuple[int, int] = (1, 1)) -> Fl
     return np.array([[cos, sin], [-sin, cos]]) * zoom * np.array(mirror)
 
 
-def move_plant(plant: Plant, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True, margin: int = 0) -> Moved | None:
+def move_plant(
+    plant: Plant, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True, margin: int = 0
+) -> Moved | None:
     """Transform a plant about its own centre, and put that at `centre`. None if it misses the frame."""
     size = np.array(size_of(plant.mask))
     reach = np.abs(matrix) @ size / 2 + 1 + margin

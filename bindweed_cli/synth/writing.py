@@ -25,10 +25,10 @@ from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import Image, encode_jpeg
 from bindweed_cli.synth.field import FieldRecipe
-from bindweed_cli.synth.supply import Supply
 from bindweed_cli.synth.paper import PAPER_COUNT, PaperRecipe, balanced_pairs
 from bindweed_cli.synth.scene import Scene
 from bindweed_cli.synth.single_plants import class_of, label_by_folder
+from bindweed_cli.synth.supply import Supply
 
 Job = Callable[[np.random.Generator], Scene]
 LIST, NAMES = "train.txt", "obj.names"

@@ -23,7 +23,9 @@ class Batch(NamedTuple):
         labels = Annotations.gather([scene.boxes for scene in scenes])
         at_least_a_pixel = (labels.sizes * (pixels.shape[2], pixels.shape[1])).min(axis=1) >= 1
         masks = [scene.mask for scene in scenes if scene.mask is not None]
-        return Batch(pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel], np.stack(masks) if masks else None)
+        return Batch(
+            pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel], np.stack(masks) if masks else None
+        )
 
     @property
     def size(self) -> tuple[int, int]:

@@ -88,4 +88,6 @@ def _recipe(
         for path in request.borrow
     ]
     synthesis = setting_up.synthesis(request, store, [PhotoStore(one, record.working_size) for one in borrowed])
-    return QuickRecipe.for_yolo(network, Crops(store, synthesis, network.stride, with_masks=network.mask_layer is not None)), DEFAULT_STEPS
+    return QuickRecipe.for_yolo(
+        network, Crops(store, synthesis, network.stride, with_masks=network.mask_layer is not None)
+    ), DEFAULT_STEPS
