@@ -1,11 +1,16 @@
 """Boxes as parallel arrays, and their geometry."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -18,19 +23,21 @@ class Boxes:
 
     `xyxy` is (n, 4): left, top, right and bottom, as fractions of the upright photo.
     `classes` indexes the class names. Labels have `scores` of 1.
+    Extra `columns`, and those that a subclass declares, follow their rows through every method.
     """
 
     xyxy: Floats
     classes: Ints
     scores: Floats
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
-        count = len(self.xyxy)
-        if self.xyxy.shape != (count, 4) or any(len(column) != count for column in vars(self).values()):
+        lengths = set(map(len, (*self._declared().values(), *self.columns.values())))
+        if self.xyxy.shape[1:] != (4,) or len(lengths) > 1:
             raise ValueError("Boxes need xyxy of shape (n, 4), and n values in every other column.")
 
     @staticmethod
-    def of(xyxy: ArrayLike = (), classes: ArrayLike = (), scores: ArrayLike | None = None) -> "Boxes":
+    def of(xyxy: ArrayLike = (), classes: ArrayLike = (), scores: ArrayLike | None = None) -> Boxes:
         """Build boxes from lists or arrays. With no arguments, there are none."""
         corners = np.asarray(xyxy, np.float64).reshape(-1, 4)
         certainty = np.ones(len(corners)) if scores is None else np.asarray(scores, np.float64)
@@ -38,17 +45,41 @@ class Boxes:
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
-        """Join one or more sets of boxes."""
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        """Join one or more sets of boxes. Those that have rows must have the same columns."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        first = parts[0]
+        if any(type(part) is not type(first) or part.columns.keys() != first.columns.keys() for part in parts):
+            raise ValueError("Boxes can be merged only if they have the same columns.")
+        declared = {name: np.concatenate([getattr(part, name) for part in parts]) for name in first._declared()}
+        extra = {name: np.concatenate([part.columns[name] for part in parts]) for name in first.columns}
+        return type(first)(**declared, columns=extra)
+
+    def with_columns(self, **columns: ArrayLike) -> Self:
+        return replace(self, columns={**self.columns, **{name: np.asarray(one) for name, one in columns.items()}})
 
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, rows: slice | Ints | Flags) -> Self:
-        if isinstance(rows, np.ndarray):  # take is several times faster than indexing
-            chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
-            return type(self)(*(column.take(chosen, axis=0) for column in vars(self).values()))
-        return type(self)(*(column[rows] for column in vars(self).values()))
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row : row + 1] for row in range(len(self)))
+
+    def __getitem__(self, rows: int | slice | Sequence[int] | Ints | Flags) -> Self:
+        """Select rows as numpy does. A single number gives boxes of one row."""
+        if isinstance(rows, slice):
+            return self._mapped(lambda column: column[rows])
+        chosen = np.atleast_1d(np.asarray(rows))
+        if chosen.dtype == bool and len(chosen) != len(self):
+            raise IndexError(f"{len(chosen)} flags cannot select from {len(self)} boxes.")
+        if chosen.dtype == bool or not chosen.size:
+            chosen = np.flatnonzero(chosen)
+        return self._mapped(lambda column: column.take(chosen, axis=0))  # several times faster than indexing
+
+    def _declared(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}  # all fields but `columns`
+
+    def _mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
+        extra = {name: change(column) for name, column in self.columns.items()}
+        return type(self)(*map(change, self._declared().values()), columns=extra)
 
     def where(self, kept: Flags) -> Self:
         """Select as indexing does, but without a copy when every row is kept."""
@@ -71,7 +102,7 @@ class Boxes:
     def clipped(self) -> Self:
         """Cut the boxes at the photo's edge, and drop those with nothing left."""
         inside = replace(self, xyxy=self.xyxy.clip(0, 1))
-        return inside[inside.sizes.min(axis=1) > 0]
+        return inside.where(inside.sizes.min(axis=1) > 0)
 
 
 def corners_from_centres(cxcywh: Floats) -> Floats:
