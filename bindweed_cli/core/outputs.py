@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,8 +9,7 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import StrPath, write_whole
-
-_LEDGER_HEADER = b"bindweed output 1\n"
+from bindweed_cli.core.ledger import Ledger, Origin
 
 
 def is_replaceable(path: StrPath, signature: bytes) -> bool:
@@ -30,7 +28,8 @@ def check_replaceable(path: StrPath, signature: bytes) -> None:
 
 def may_draw(path: StrPath, signature: bytes) -> bool:
     """For a picture on the side: one that is in the way, such as Darknet's own, must not stop the real work."""
-    if not (is_free := is_replaceable(path, signature)):
+    is_free = is_replaceable(path, signature)
+    if not is_free:
         notes.warning(f"{path} was not written by bindweed, so it is left as it is. Delete it to get a new one.")
     return is_free
 
@@ -44,92 +43,133 @@ class OutputFolder:
     """A folder of one command's results, with a ledger of checksums that tells them from other files.
 
     A result that the user has edited no longer matches the ledger, so it is safe too.
-    `settings` describes what the results depend on, for runs that carry on from an earlier one.
+    `settings` describes what all results depend on, and a `source` what one of them was made from.
+    From its first change until it is closed or dropped, no other process can run the command into the folder.
     """
 
     def __init__(self, path: StrPath, command: str, settings: str = "") -> None:
         self.path = Path(path)
         if self.path.exists() and not self.path.is_dir():
             raise BindweedError(f"{path} is a file, but a folder is needed for the results.")
-        self._ledger = self.path / f".bindweed-{command}"
-        self._lock = threading.Lock()
-        self._settings = b"%08x" % zlib.crc32(os.fsencode(settings))
-        # Each line is the checksums of the settings and of the file, then the file's name.
-        self._earlier: dict[bytes, bytes] = {}
-        if self._ledger.exists():
-            with self._ledger.open("rb") as ledger:
-                self._earlier = {line[9:].rstrip(b"\r\n"): line[:8] for line in ledger if line != _LEDGER_HEADER}
+        self._ledger = Ledger(self.path / f".bindweed-{command}")
+        self._settings = _text_checksum(settings)
+
+    def hold(self) -> None:
+        """Keep other runs out from now on."""
+        self._ledger.lock()
+
+    def close(self) -> None:
+        self._ledger.close()
 
     def owns(self, name: str) -> bool:
-        """Tell whether a file is here exactly as an earlier run wrote it."""
-        return self._written_with(name) is not None
+        """Tell whether a file is here exactly as it was written."""
+        return self._origin(name) is not None
 
-    def is_current(self, name: str) -> bool:
-        """Tell whether, besides, that run had these settings."""
-        return self._written_with(name) == self._settings
+    def is_current(self, name: str, source: str = "") -> bool:
+        """Tell whether, besides, it was made with these settings from this source."""
+        return self._origin(name) == (self._settings, _text_checksum(source))
 
-    def _written_with(self, name: str) -> bytes | None:
-        path = os.path.join(self.path, name)
-        return self._earlier.get(_entry(name, _file_checksum(path))) if os.path.isfile(path) else None
+    def _origin(self, name: str) -> Origin | None:
+        versions, path = self._ledger.versions(name), os.path.join(self.path, name)
+        return versions.get(_file_checksum(path)) if versions and os.path.isfile(path) else None
 
     def claim(self, names: Iterable[str]) -> None:
         """Fail, before anything is written, if one of the user's files is in the way."""
         if self.path.exists():
             for name in names:
-                if os.path.lexists(os.path.join(self.path, name)) and not self.owns(name):
+                if not self.owns(name) and os.path.lexists(os.path.join(self.path, name)):
                     raise _in_the_way(self.path / name)
+
+    def remove(self, name: str) -> None:
+        """Delete a result, if it is one."""
+        # The ledger may have come with a download, so it cannot point outside its folder.
+        if self.owns(name) and self._holds(self.path / name):
+            self.hold()
+            (self.path / name).unlink()
+
+    def outdated(self) -> list[str]:
+        """Name the results that were made with other settings."""
+        suspects = self._ledger.names(lambda origin: origin.settings != self._settings)
+        origins = {name: self._origin(name) for name in suspects}
+        return [name for name, origin in origins.items() if origin and origin.settings != self._settings]
 
     def replace_all(self, names: Iterable[str], reading: Iterable[StrPath] = ()) -> None:
         """Claim the names and delete earlier results, so that no stale one joins the new."""
-        inside = os.path.join(os.path.realpath(self.path), "")
-        if self._earlier and any(os.path.realpath(path).startswith(inside) for path in reading):
+        if self._ledger.names() and any(map(self._holds, reading)):
             raise BindweedError(f"{self.path} holds this run's input. Choose another --out.")
         self.claim(names)
-        for name in {os.fsdecode(entry[9:]) for entry in self._earlier}:
-            # The ledger may have come with a download, so it cannot point outside its folder.
-            if os.path.realpath(self.path / name).startswith(inside) and self.owns(name):
-                (self.path / name).unlink()
-        self._ledger.unlink(missing_ok=True)
-        self._earlier.clear()
+        self.hold()
+        for name in self._ledger.names():
+            self.remove(name)
+        self._ledger.clear()
 
-    def write(self, name: str, data: bytes | str) -> None:
+    def write(self, name: str, data: bytes | str, source: str = "") -> None:
         content = data.encode() if isinstance(data, str) else data
-        self._enter(_entry(name, zlib.crc32(content)))
+        self._enter(name, zlib.crc32(content), source)
         write_whole(os.path.join(self.path, name), content)
 
     @contextmanager
     def drafts(self) -> Iterator[Path]:
         """Give a folder to libraries that write their own files. What it holds at the end becomes results."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.hold()
         with tempfile.TemporaryDirectory(prefix=".bindweed-", dir=self.path) as folder:
             yield Path(folder)
             files = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*") if path.is_file()}
             self.claim(files)
             for name, path in files.items():
-                self._enter(_entry(name, _file_checksum(path)))
+                self._enter(name, _file_checksum(path), "")
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 path.replace(self.path / name)
 
-    def _enter(self, entry: bytes) -> None:
+    def _enter(self, name: str, checksum: int, source: str) -> None:
         """Record a file before it appears: after a kill, every file that exists is in the ledger."""
-        if self._earlier.get(entry) != self._settings:
-            with self._lock:
-                if not os.path.isdir(self.path):
-                    os.makedirs(self.path)
-                with open(self._ledger, "ab", buffering=0) as ledger:
-                    ledger.write((b"" if ledger.tell() else _LEDGER_HEADER) + self._settings + b" " + entry + b"\n")
+        self.hold()
+        self._ledger.add(name, checksum, Origin(self._settings, _text_checksum(source)))
+
+    def _holds(self, path: StrPath) -> bool:
+        return os.path.realpath(path).startswith(os.path.join(os.path.realpath(self.path), ""))
+
+
+class _SharedFolder(OutputFolder):
+    """Runs that each write a file of their own need not keep each other out."""
+
+    def hold(self) -> None:
+        self._ledger.open()
+
+
+class OutputFile:
+    """One result at a path that the user chose. Making this fails if anything else is there."""
+
+    def __init__(self, path: StrPath, command: str) -> None:
+        self.path = Path(path)
+        self._folder = _SharedFolder(self.path.parent, command)
+        self._folder.claim([self.path.name])
+
+    def write(self, data: bytes | str) -> None:
+        self._folder.write(self.path.name, data)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Give a path to a library that writes the file itself."""
+        with self._folder.drafts() as folder:
+            yield folder / self.path.name
+
+
+def written_files(ledger: StrPath) -> set[str]:
+    """Name what a `.bindweed-COMMAND` ledger lists, whether or not it is still there."""
+    return set(Ledger(Path(ledger)).names())
+
+
+def _text_checksum(text: str) -> int:
+    return zlib.crc32(os.fsencode(text))
 
 
 def _file_checksum(path: StrPath) -> int:
     checksum = 0
-    with open(path, "rb") as file:
-        while block := file.read(2**20):
+    with open(path, "rb", buffering=0) as file:
+        for block in iter(lambda: file.read(2**16), b""):
             checksum = zlib.crc32(block, checksum)
     return checksum
-
-
-def _entry(name: str, checksum: int) -> bytes:
-    return b"%08x %s" % (checksum, os.fsencode(name.replace(os.sep, "/")))
 
 
 def _in_the_way(path: StrPath) -> BindweedError:
