@@ -1,25 +1,45 @@
 """Finding photos that show the same ground: copies, mirrored or shifted copies, and neighbouring frames."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.imaging.images import Image, read_small, with_longer_side
 
 _SIDE, _FEATURES = 448, 400
 _VOTING_BITS, _MATCHING_BITS = 32, 60  # how many of a descriptor's 256 may differ
 _HASHES, _NEIGHBOURS, _PARTNERS = 10, 2, 6
+_SAME_HASH = 2**10  # keys that differ by less share their first 22 bits
 _LEAST_VOTES, _LEAST_AGREEING = 2, 14
+
+_BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 class _Features(NamedTuple):
     points: Floats
     descriptors: Image  # (count, 32) bytes
+
+
+class _Views:
+    """The features of each photo, then of its mirror image, in arrays with the same room for every view."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.counts = np.zeros(2 * len(paths), np.int64)
+        self.points = np.zeros((2 * len(paths), _FEATURES, 2), np.float16)
+        self.descriptors = np.zeros((2 * len(paths), _FEATURES, 32), np.uint8)
+        for view, found in enumerate(chain.from_iterable(ordered_map(_features, paths))):
+            count = self.counts[view] = min(len(found.points), _FEATURES)
+            self.points[view, :count], self.descriptors[view, :count] = found.points[:count], found.descriptors[:count]
+
+    def __getitem__(self, view: int) -> _Features:
+        count = self.counts[view]
+        return _Features(self.points[view, :count].astype(np.float32), self.descriptors[view, :count])
 
 
 def overlapping_photos(paths: Sequence[str]) -> list[tuple[int, int]]:
@@ -28,7 +48,7 @@ def overlapping_photos(paths: Sequence[str]) -> list[tuple[int, int]]:
     Hashed ORB descriptors propose pairs, so the work grows with the photos and not with their
     square. A pair stands if many of its features agree on one movement.
     """
-    views = [view for both in ordered_map(_features, paths) for view in both]  # each photo, then its mirror image
+    views = _Views(paths)
     neighbours = [(2 * index, 2 * index + 2) for index in range(len(paths) - 1)]
     candidates = sorted({*_proposed(views), *neighbours})
     agreed = ordered_map(lambda pair: _agree(views[pair[0]], views[pair[1]]), candidates)
@@ -46,33 +66,55 @@ def _features(path: str) -> list[_Features]:
     return found
 
 
-def _proposed(views: Sequence[_Features]) -> list[tuple[int, int]]:
-    descriptors = np.concatenate([view.descriptors for view in views])
-    owners = np.repeat(np.arange(len(views)), [len(view.descriptors) for view in views])
-    bits = np.array([bin(byte).count("1") for byte in range(256)], np.uint8)
-    rng, matches = np.random.default_rng(0), []
-    for _ in range(_HASHES):
-        # Sorting by a few random bytes puts descriptors that share a long start of them side by side.
-        keys = np.ascontiguousarray(descriptors[:, rng.choice(32, 4, replace=False)]).view(np.uint32).ravel()
-        order = np.argsort(keys, kind="stable")
-        for gap in range(1, _NEIGHBOURS + 1):
-            near = np.flatnonzero((keys[order[:-gap]] ^ keys[order[gap:]]) < 2**10)
-            first, second = np.sort([order[near], order[near + gap]], axis=0)
-            alike = bits[descriptors[first] ^ descriptors[second]].sum(axis=1) <= _VOTING_BITS
-            matches.append((first * len(owners) + second)[alike])
-    first, second = (owners[rows] for rows in np.divmod(np.unique(np.concatenate(matches)), max(1, len(owners))))
-    # Two mirror images match just as the photos do, so only the second view stays mirrored.
-    first, second = first - first % 2, second ^ (first % 2)
-    pairs, votes = np.unique((first * len(views) + second)[first // 2 != second // 2], return_counts=True)
+def _proposed(views: _Views) -> list[tuple[int, int]]:
+    count = len(views.counts)
+    pairs, votes = np.zeros(0, np.int64), np.zeros(0)
+    rng = np.random.default_rng(0)
+    hashes = [rng.choice(32, 4, replace=False) for _ in range(_HASHES)]
+    for turn in range(_HASHES):
+        # Votes are summed as they come, since near copies match in nearly every descriptor.
+        cast = [np.unique(part, return_counts=True) for part in _matches(views, hashes[turn], hashes[:turn])]
+        pairs, places = np.unique(np.concatenate([pairs, *(part for part, _ in cast)]), return_inverse=True)
+        votes = np.bincount(places, np.concatenate([votes, *(part for _, part in cast)]))
     # Chance gives most pairs a few votes, so each photo keeps only its likeliest partners.
     tried: Counter[int] = Counter()
     chosen = []
-    for pair in pairs[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes >= _LEAST_VOTES)]].tolist():
-        one, other = divmod(pair, len(views))
+    for pair in pairs[np.argsort(-votes, kind="stable")[: np.count_nonzero(votes >= _LEAST_VOTES)]]:
+        one, other = divmod(int(pair), count)
         if min(tried[one // 2], tried[other // 2]) < _PARTNERS:
             tried.update((one // 2, other // 2))
             chosen.append((one, other))
     return chosen
+
+
+def _matches(views: _Views, chosen: Ints, earlier: Sequence[Ints]) -> Iterator[Ints]:
+    """Yield, in parts, a pair of views for every two descriptors that are alike, and new to this hash.
+
+    Sorting by a few chosen bytes puts descriptors that share a long start of them side by side.
+    """
+    descriptors = views.descriptors.reshape(-1, 32)
+    is_used = (np.arange(_FEATURES) < views.counts[:, None]).ravel()
+    leading = descriptors[:, chosen[-1]] >> 4
+    for part in range(16):
+        rows = np.flatnonzero(is_used & (leading == part))
+        keys = _keys(descriptors.take(rows, axis=0), chosen)
+        order = np.argsort(keys, kind="stable")
+        rows, keys = rows[order], keys[order]
+        for gap in range(1, _NEIGHBOURS + 1):
+            near = np.flatnonzero((keys[:-gap] ^ keys[gap:]) < _SAME_HASH)
+            first, second = np.sort([rows[near], rows[near + gap]], axis=0)
+            difference = descriptors.take(first, axis=0) ^ descriptors.take(second, axis=0)
+            is_vote = _BITS_SET[difference].sum(axis=1) <= _VOTING_BITS
+            for other in earlier:
+                is_vote &= _keys(difference, other) >= _SAME_HASH
+            first, second = first[is_vote] // _FEATURES, second[is_vote] // _FEATURES
+            # Two mirror images match just as the photos do, so only the second view stays mirrored.
+            first, second = first - first % 2, second ^ (first % 2)
+            yield (first * len(views.counts) + second)[first // 2 != second // 2]
+
+
+def _keys(descriptors: Image, chosen: Ints) -> Ints:
+    return np.ascontiguousarray(descriptors[:, chosen]).view("<u4").ravel()
 
 
 def _agree(first: _Features, second: _Features) -> bool:
