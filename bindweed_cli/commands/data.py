@@ -6,17 +6,16 @@ import click
 import numpy as np
 
 from bindweed_cli.commands import options
-from bindweed_cli.commands.console import print_json, print_table, tell
-from bindweed_cli.core.errors import plural
+from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
+from bindweed_cli.core.errors import plural, some_of
 from bindweed_cli.core.files import write_whole
 from bindweed_cli.core.outputs import OutputFolder, may_draw
 from bindweed_cli.datasets.checking import check, sample_sheet
-from bindweed_cli.datasets.classes import aligned
-from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.datasets.loading import WHOLE, Reader
+from bindweed_cli.datasets.dataset import Dataset, Fault
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.datasets.outlining import outlined
 from bindweed_cli.datasets.splitting import split
-from bindweed_cli.datasets.vetting import require_sound
-from bindweed_cli.datasets.writing import FORMS, write_splits
+from bindweed_cli.datasets.writing import FORMS, claim_names, splits_to_copy, write_splits
 from bindweed_cli.imaging.photo_files import ANNOTATED
 
 _SHOWN_PER_KIND = 10
@@ -25,21 +24,12 @@ _out = click.option("--out", required=True, type=options.PATH, metavar="DIR")
 
 @click.group("data")
 def command() -> None:
-    """Check, convert or split a labelled set.
+    """Check, convert, split or outline a labelled set.
 
     \b
     Example:
       bindweed data check photos/
     """
-
-
-def _splits(paths: tuple[Path, ...], reader: Reader) -> dict[str, Dataset]:
-    """Read each set's splits. Several sets without splits are each a split, named by their path."""
-    found = {}
-    for path in paths:
-        for name, dataset in reader.splits(path).items():
-            found[name if len(paths) == 1 else str(path) if name == WHOLE else f"{path} ({name})"] = dataset
-    return dict(zip(found, aligned(list(found.values())), strict=True))
 
 
 def _balance(splits: dict[str, Dataset]) -> dict[str, dict[str, object]]:
@@ -55,26 +45,28 @@ def _balance(splits: dict[str, Dataset]) -> dict[str, dict[str, object]]:
 
 
 def _print_balance(splits: dict[str, Dataset]) -> None:
-    columns = list(_balance(splits).values())
-    rows = [
-        [title, *(column[key] for column in columns)]
-        for key, title in (
-            ("photos", "labelled photos"),
-            ("empty", "  with no boxes"),
-            ("unlabelled", "unlabelled photos"),
-        )
-    ]
+    columns = _balance(splits).values()
+    titles = {"photos": "labelled photos", "empty": "  with no boxes", "unlabelled": "unlabelled photos"}
+    rows = [[title, *(column[key] for column in columns)] for key, title in titles.items()]
     for index, name in enumerate(next(iter(splits.values())).names):
-        rows.append(
-            [
-                name,
-                *(
-                    f"{one.class_counts[index]} ({one.class_counts[index] / max(1, len(one.labels)):.0%})"
-                    for one in splits.values()
-                ),
-            ]
-        )
+        counts = [(one.class_counts[index], max(1, len(one.labels))) for one in splits.values()]
+        rows.append([name, *(f"{count} ({count / total:.0%})" for count, total in counts)])
     print_table(["", *splits], rows)
+
+
+def _print_faults(splits: dict[str, Dataset], faults: list[Fault]) -> None:
+    counts: Counter[str] = Counter()
+    for fault in faults:
+        counts[fault.kind] += 1
+        if counts[fault.kind] <= _SHOWN_PER_KIND:
+            click.echo(f"{fault} [{'error' if fault.fatal else 'warning'}: {fault.kind}]")
+    if faults:
+        click.echo()
+    _print_balance(splits)
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    click.echo(f"\n{plural(len(faults), 'fault')}: {summary}." if faults else "\nNo faults.")
+    if max(counts.values(), default=0) > _SHOWN_PER_KIND:
+        tell(f"Only the first {_SHOWN_PER_KIND} of each kind are listed; --json has them all.")
 
 
 @command.command("check")
@@ -95,29 +87,17 @@ def check_(
     Example:
       bindweed data check photos/train photos/valid
     """
-    splits = _splits(datasets, reader)
-    for dataset in splits.values():
-        if not (dataset.photos or dataset.unlabelled or dataset.faults):
-            require_sound(dataset)
-    faults = sorted(
-        check(splits, size, decode=not labels_only),
-        key=lambda fault: (not fault.fatal, fault.kind, fault.path, fault.line),
-    )
+    splits = reader.side_by_side(datasets)
+    faults = check(splits, size, decode=not labels_only)
+    names_files = list(dict.fromkeys(one.names_from for one in splits.values() if one.names_from))
+    if names_files:
+        tell(f"The class names are those of {some_of(names_files)}.")
     if as_json:
         print_json({"splits": _balance(splits), "faults": [fault._asdict() for fault in faults]})
     else:
-        counts: Counter[str] = Counter()
-        for fault in faults:
-            counts[fault.kind] += 1
-            if counts[fault.kind] <= _SHOWN_PER_KIND:
-                click.echo(f"{fault} [{'error' if fault.fatal else 'warning'}: {fault.kind}]")
-        click.echo("\n" * bool(faults), nl=False)
-        _print_balance(splits)
-        summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        click.echo(f"\n{plural(len(faults), 'fault')}: {summary}." if faults else "\nNo faults.")
-        if max(counts.values(), default=0) > _SHOWN_PER_KIND:
-            tell(f"Only the first {_SHOWN_PER_KIND} of each kind are listed; --json has them all.")
-    if not labels_only and may_draw(sheet, ANNOTATED) and (picture := sample_sheet(splits, faults)):
+        _print_faults(splits, faults)
+    picture = sample_sheet(splits, faults) if not labels_only and may_draw(sheet, ANNOTATED) else None
+    if picture:
         write_whole(sheet, picture)
         tell(f"Drew some of the photos in {sheet}.")
     if any(fault.fatal for fault in faults):
@@ -138,13 +118,7 @@ def convert(datasets: tuple[Path, ...], form: str, out: Path, reader: Reader, as
       bindweed data convert annotations.json --to darknet --out darknet_set
     """
     folder = OutputFolder(out, "data")
-    if len(datasets) > 1:
-        splits = {WHOLE: reader.load(datasets)}
-    else:
-        splits = _splits(datasets, reader)
-        for dataset in splits.values():
-            require_sound(dataset)
-    _write(splits, form, folder, as_json)
+    _write(splits_to_copy(datasets, reader), form, folder, as_json)
 
 
 @command.command("split")
@@ -179,6 +153,30 @@ def split_(
     folder = OutputFolder(out, "data")
     shares = {name: share for name, share in (("train", 1 - valid - test), ("valid", valid), ("test", test)) if share}
     _write(split(reader.load(datasets).with_pixels(), shares, seed), form, folder, as_json)
+
+
+@command.command("outline")
+@options.datasets
+@_out
+@click.option("--to", "form", type=click.Choice(FORMS), default="coco", help="Only coco keeps both box and outline.")
+@click.option("--model", default="facebook/sam2.1-hiera-tiny", help="A Segment Anything 2 model's Hub name or folder.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@options.reader
+@options.as_json
+def outline(
+    datasets: tuple[Path, ...], out: Path, form: str, model: str, device: str, reader: Reader, as_json: bool
+) -> None:
+    """Copy a set, with a model-labelled outline for each plant that has only a box.
+
+    \b
+    Example:
+      bindweed data outline photos/ --out outlined
+    """
+    folder = OutputFolder(out, "data")
+    splits = splits_to_copy(datasets, reader)
+    claim_names(splits, form, folder)  # before minutes of work
+    splits = outlined(splits, model, device, lambda jobs: with_progress(jobs, len(jobs), "Outlining"))
+    _write(splits, form, folder, as_json)
 
 
 def _write(splits: dict[str, Dataset], form: str, out: OutputFolder, as_json: bool) -> None:

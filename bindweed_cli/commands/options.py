@@ -17,7 +17,8 @@ POSITIVE = click.IntRange(min=1)
 
 class Number(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not math.isfinite(number := super().convert(value, param, ctx)):
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
 
@@ -70,14 +71,17 @@ datasets = click.argument("datasets", metavar="DATASET...", nargs=-1, required=T
 
 
 def _parse_class_map(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str | None]:
-    pairs = [pair.partition("=") for text in given for pair in (text.split(",") if text.count("=") > 1 else [text])]
+    pairs = []
+    for text in given:
+        is_list = all("=" in part for part in text.split(","))  # a name may hold a comma too
+        pairs += [pair.rpartition("=") for pair in (text.split(",") if is_list else [text])]
     if not all(old.strip() and equals for old, equals, _ in pairs):
         raise click.BadParameter("write OLD=NEW to rename a class, or OLD= to ignore it.")
     return {old.strip(): new.strip() or None for old, _, new in pairs}
 
 
 def reader(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --names and --class-map, and pass them to the command as a `reader` of data sets."""
+    """Add the options for reading data sets, and pass them to the command as a `reader`."""
 
     @click.option("--names", type=PATH, help="Class names, one a line, if the set has none beside it.")
     @click.option(
@@ -87,10 +91,13 @@ def reader(command: Callable[..., None]) -> Callable[..., None]:
         callback=_parse_class_map,
         help="Rename a class, or ignore it with OLD=.",
     )
+    @click.option("--crowds-as-plants", is_flag=True, help="Take labels marked as crowds, as CVAT's are, as plants.")
     @functools.wraps(command)
-    def with_reader(names: Path | None, class_map: dict[str, str | None], **others: Any) -> None:
+    def with_reader(
+        names: Path | None, class_map: dict[str, str | None], crowds_as_plants: bool, **others: Any
+    ) -> None:
         from bindweed_cli.datasets.loading import Reader  # commands without data sets never load it
 
-        command(reader=Reader(names, class_map), **others)
+        command(reader=Reader(names, class_map, crowds_as_plants=crowds_as_plants), **others)
 
     return with_reader

@@ -10,3 +10,9 @@ BOXES_PER_PHOTO = 100_000
 SETTINGS_BYTES = 2**20  # cfg, .data, names and YAML
 LABEL_BYTES = 2**24  # one photo's text or XML
 INDEX_BYTES = 2**30  # a whole set's JSON or list of photos
+WORKBOOK_BYTES = 2**26  # unpacked
+
+
+def unpacked_bytes(packed: int) -> int:
+    """Return the most that a zip of this size may hold."""
+    return 2**28 + 100 * packed

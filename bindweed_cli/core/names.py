@@ -11,6 +11,7 @@ from bindweed_cli.core.files import StrPath, composed, read_text
 
 Names = tuple[str, ...]
 PREDICTED_NAMES = "predictions.names"
+NAMES_ENDINGS = (".names", ".labels", "classes.txt")
 
 
 def numbered(count: int) -> Names:
@@ -41,13 +42,18 @@ def format_names(names: Names) -> str:
     return "".join(f"{name}\n" for name in names)
 
 
-def names_in(folder: Path) -> Names | None:
-    """Return the names that a folder's `.names` file or `classes.txt` gives, if it has one."""
+def is_names_file(name: str) -> bool:
+    return name == "classes.txt" or (name.endswith((".names", ".labels")) and name[0] != ".")
+
+
+def names_files_in(folder: Path) -> list[Path]:
     listed = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []
-    files = sorted(
-        folder / name for name in listed if (name.endswith(".names") and name[0] != ".") or name == "classes.txt"
-    )
-    return agreed_names(files)
+    return sorted(folder / name for name in listed if name.endswith(NAMES_ENDINGS) and is_names_file(name))
+
+
+def names_in(folder: Path) -> Names | None:
+    """Return the names that a folder's names file gives, if it has one."""
+    return agreed_names(names_files_in(folder))
 
 
 def agreed_names(files: Sequence[Path]) -> Names | None:
@@ -61,6 +67,7 @@ def agreed_names(files: Sequence[Path]) -> Names | None:
 
 
 def class_numbers(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
-    if absent := [name for name in wanted if name not in names]:
+    absent = [name for name in wanted if name not in names]
+    if absent:
         raise BindweedError(f"There is no class {some_of(absent)}. The classes are {some_of(names, 8)}.")
     return [names.index(name) for name in wanted]

@@ -7,6 +7,7 @@ import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.names import Names, are_numbered
+from bindweed_cli.datasets.class_advice import class_map_advice
 from bindweed_cli.datasets.dataset import UNKNOWN, Annotations, Dataset
 
 ClassMap = Mapping[str, str | None]
@@ -15,10 +16,9 @@ ClassMap = Mapping[str, str | None]
 
 def mapped_names(names: Names, class_map: ClassMap) -> list[str | None]:
     """Return each class's new name. A class without a name can be mapped by its number."""
-    return [
-        class_map.get(name, class_map.get(str(index), name) if are_numbered(names) else name)
-        for index, name in enumerate(names)
-    ]
+    if are_numbered(names):
+        return [class_map.get(name, class_map.get(str(index), name)) for index, name in enumerate(names)]
+    return [class_map.get(name, name) for name in names]
 
 
 def renumbered(boxes: Annotations, old: Sequence[str | None], new: Names) -> Annotations:
@@ -45,9 +45,14 @@ def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
     old = mapped_names(dataset.names, class_map)
     if tuple(old) == dataset.names:
         return dataset
-    if not (names := tuple(dict.fromkeys(filter(None, old)))):
+    names = tuple(dict.fromkeys(filter(None, old)))
+    if not names:
         raise BindweedError(f"--class-map ignores every class of {dataset.source}.")
-    return _with_names(dataset, old, names)
+    written: dict[str, list[str]] = {name: [] for name in names}
+    for before, after in zip(dataset.names, old, strict=True):
+        if after:
+            written[after].append(before)
+    return replace(_with_names(dataset, old, names), written_names=written)
 
 
 def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
@@ -56,11 +61,11 @@ def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
         if len(dataset.names) > len(names):
             raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but {owner} has {len(names)}.")
         return replace(dataset, names=dataset.names + names[len(dataset.names) :] if are_numbered(names) else names)
-    if strange := [name for name in dataset.names if name not in names]:
-        spare = next((name for name in names if name not in dataset.names), names[0])
+    strange = [name for name in dataset.names if name not in names]
+    if strange:
         raise BindweedError(
             f"{dataset.source} has the class {some_of(strange)}, but {owner} has {some_of(names, 8)}. "
-            f"Rename it with --class-map {strange[0]}={spare}, or ignore it with --class-map {strange[0]}=."
+            + class_map_advice(dataset, names)
         )
     return _with_names(dataset, dataset.names, names)
 
@@ -85,4 +90,6 @@ def joined(sets: Sequence[Dataset]) -> Dataset:
         ),
         [photo for one in sets for photo in one.unlabelled],
         [fault for one in sets for fault in one.faults],
+        names_from=sets[0].names_from,
+        written_names={name: old for one in sets for name, old in one.written_names.items()},
     )

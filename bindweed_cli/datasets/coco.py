@@ -14,8 +14,10 @@ from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_json
 from bindweed_cli.core.names import checked_names
-from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
+from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.outlines import extent
 from bindweed_cli.datasets.photo_search import find_photos
+from bindweed_cli.datasets.run_lengths import outline_of
 from bindweed_cli.imaging.photo_files import Size, read_header
 
 Identifier = int | float | str
@@ -28,6 +30,7 @@ class _Image(Struct):
     file_name: str | None = None
     width: Side | None = None
     height: Side | None = None
+    outlined_by: str = ""
 
 
 class _Category(Struct):
@@ -65,7 +68,8 @@ def coco_key(identifier: Identifier) -> int | str:
     """Make 7, 7.0 and "7" the same id."""
     if isinstance(identifier, int):
         return identifier
-    return int(text.partition(".")[0]) if (text := str(identifier)).removesuffix(".0").isdecimal() else text
+    text = str(identifier)
+    return int(text.partition(".")[0]) if text.removesuffix(".0").isdecimal() else text
 
 
 def read_coco(path: Path) -> Dataset:
@@ -84,11 +88,17 @@ def read_coco(path: Path) -> Dataset:
     classes = {identifier: names.index(name) for identifier, name in category_ids.items()}
 
     sizes = np.array([photo.stated_size for photo in photos], np.float64).reshape(-1, 2)[owners]
-    outlines = np.empty(len(annotations), object)
+    outlines, faults = np.empty(len(annotations), object), []
     for row, one in enumerate(annotations):
-        if polygons := _polygons(one):
-            outlines[row] = [points / sizes[row] for points in polygons]
-            one.bbox = one.bbox or [*(points := np.concatenate(polygons)).min(axis=0), *np.ptp(points, axis=0)]
+        outline = _outline(one.segmentation, sizes[row]) if one.segmentation else []
+        if outline is None:
+            message = f"the run lengths of annotations[{row}] do not fill their size, so only its box is used."
+            faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
+        if outline:
+            outlines[row] = outline
+        if outline and not one.bbox:
+            left, top, right, bottom = extent(outline) * np.tile(sizes[row], 2)
+            one.bbox = [left, top, right - left, bottom - top]
         if len(one.bbox or ()) != 4:
             raise BindweedError(f"{path}: the bbox of annotations[{row}] must be [left, top, width, height].")
     xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), np.float64).reshape(-1, 4)
@@ -100,22 +110,20 @@ def read_coco(path: Path) -> Dataset:
         areas=[one.area for one in annotations],
         outlines=outlines,
     )
-    return Dataset(str(path), names, photos, labels.by_photo(), category_ids=category_ids)
+    return Dataset(str(path), names, photos, labels.by_photo(), [], faults, category_ids, names_from=str(path))
 
 
 def _photos(images: list[_Image], path: Path) -> list[Photo]:
     """Return the photos in the order of their ids, which is how pycocotools breaks ties."""
-    images = sorted(images, key=lambda image: (isinstance(key := coco_key(image.id), str), key))
-    photos = []
-    for image, (photo, exists) in zip(
-        images, find_photos(path, [one.file_name or str(one.id) for one in images]), strict=True
-    ):
+    images = sorted(images, key=lambda image: (isinstance(coco_key(image.id), str), coco_key(image.id)))
+    found, photos = find_photos(path, [one.file_name or str(one.id) for one in images]), []
+    for image, (photo, exists) in zip(images, found, strict=True):
         size = int(image.width or 0), int(image.height or 0)
         if not all(size) and not exists:
             raise BindweedError(f"{path} gives no size for {photo}, and that photo is missing.")
-        photos.append(
-            Photo(photo, str(path), exists, size if all(size) else read_header(photo).size, coco_key(image.id))
-        )
+        if not all(size):
+            size = read_header(photo).size
+        photos.append(Photo(photo, str(path), exists, size, coco_key(image.id), outlined_by=image.outlined_by))
     return photos
 
 
@@ -129,17 +137,21 @@ def _categories(document: _Document, path: Path) -> dict[int, str]:
     names = dict(zip((one.id for one in kept), checked_names([str(one.name) for one in kept], path), strict=True))
     if len(names) < len(kept):
         raise BindweedError(f"{path}: two categories have the same id.")
-    if unknown := used - set(names):
+    unknown = used - set(names)
+    if unknown:
         raise BindweedError(f"{path}: a box has category_id {min(unknown)}, which is not among the categories.")
     return names
 
 
-def _polygons(annotation: _Annotation) -> list[Floats]:
-    if not isinstance(annotation.segmentation, list):
-        return []
+def _outline(segmentation: list[list[float] | float] | dict[str, Any], size: Floats) -> list[Floats] | None:
+    if isinstance(segmentation, dict):
+        return outline_of(segmentation)
+    polygons = (
+        [segmentation] if all(isinstance(one, float) for one in segmentation) else segmentation
+    )  # one bare polygon
     return [
-        np.reshape(one, (-1, 2))
-        for one in annotation.segmentation
+        np.reshape(one, (-1, 2)) / size
+        for one in polygons
         if isinstance(one, list) and len(one) >= 6 and len(one) % 2 == 0
     ]
 
@@ -168,6 +180,10 @@ def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Siz
         {"id": index, "file_name": name, "width": width, "height": height}
         for index, (name, (width, height)) in enumerate(zip(file_names, sizes, strict=True), 1)
     ]
+    for image, photo in zip(images, dataset.photos, strict=False):
+        if photo.outlined_by:
+            image["outlined_by"] = photo.outlined_by
+            description = f"The outlines are model-labelled, by {photo.outlined_by}."
     categories = [{"id": index, "name": name} for index, name in enumerate(dataset.names, 1)]
     return json.dumps(
         {"info": {"description": description}, "categories": categories, "images": images, "annotations": annotations}

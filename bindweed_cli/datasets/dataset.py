@@ -17,11 +17,16 @@ from bindweed_cli.imaging.photo_files import Size, read_header
 
 UNKNOWN = 255
 """In a mask, a pixel whose class is not known."""
+WHITE = -1
+"""Among a mask file's values, 255 in one that is only black and white."""
+OUTLINED_BY = "outlines.model-labelled"
+"""Beside labels that cannot say so themselves, a file that names the model which drew the outlines."""
 
 
 class MaskFile(NamedTuple):
     path: str
     values: Mapping[int, int]  # from what the file holds to 0 for soil, or the class + 1
+    by_colour: bool = False
 
 
 class Photo(NamedTuple):
@@ -32,9 +37,12 @@ class Photo(NamedTuple):
     coco_id: int | str | None = None
     is_cut_out: bool = False  # one plant on transparency, with no ground
     mask: MaskFile | None = None
+    outlined_by: str = ""  # the model, if the outlines are model-labelled
 
     def size(self) -> Size | None:
-        return self.stated_size or (read_header(self.path).size if self.exists else None)
+        if self.stated_size or not self.exists:
+            return self.stated_size
+        return read_header(self.path).size
 
     def check_upright(self, size: Size) -> None:
         """Refuse labels that were drawn on the photo lying on its side."""
@@ -54,10 +62,15 @@ class Fault(NamedTuple):
 
     @staticmethod
     def of(kind: str, path: str, error: BindweedError) -> "Fault":
-        return Fault(kind, path, 0, str(error).removeprefix(path).lstrip(": "))
+        message = str(error).removeprefix(path)
+        return Fault(kind, path, 0, "it" + message if message.startswith(" ") else message.lstrip(": "))
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.line}: {self.message}" if self.line else f"{self.path}: {self.message}"
+        return f"{self.place}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +121,8 @@ class Dataset:
     unlabelled: list[Photo] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     category_ids: dict[int, str] = field(default_factory=dict)  # COCO's, for its results files
+    names_from: str = ""  # the file
+    written_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each class was before renaming
 
     @cached_property
     def class_counts(self) -> Ints:
@@ -121,9 +136,9 @@ class Dataset:
     def fault(self, kind: str, labels: Annotations, row: int, message: str, *, fatal: bool) -> Fault:
         """Place a fault at a label's line or, in a file that has no lines to go by, at its photo."""
         photo, line = self.photos[labels.photos[row]], int(labels.lines[row])
-        return Fault(
-            kind, photo.label_path, line, message if line else f"in {os.path.basename(photo.path)}, {message}", fatal
-        )
+        if not line:
+            message = f"in {os.path.basename(photo.path)}, {message}"
+        return Fault(kind, photo.label_path, line, message, fatal)
 
     def pixel_sizes(self) -> Ints:
         """Return every photo's (width, height), for work that cannot do with fractions."""

@@ -1,6 +1,5 @@
-"""What a DATASET argument means: its form, its splits and its class names."""
+"""What a DATASET argument means."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,20 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, notes, some_of
-from bindweed_cli.core.files import StrPath, walk
-from bindweed_cli.core.names import PREDICTED_NAMES, Names, agreed_names, names_in
+from bindweed_cli.core.files import StrPath
+from bindweed_cli.core.names import Names
 from bindweed_cli.darknet.data_file import read_given_names
-from bindweed_cli.datasets.classes import ClassMap, joined, renamed
-from bindweed_cli.datasets.coco import is_coco, read_coco
+from bindweed_cli.datasets.classes import ClassMap, aligned, joined, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.datasets.lists import SPLIT_NAMES, Index, read_data_file, read_list, read_yaml, yaml_names
+from bindweed_cli.datasets.forms import read_place
+from bindweed_cli.datasets.layouts import WHOLE as WHOLE
+from bindweed_cli.datasets.layouts import index_of
+from bindweed_cli.datasets.lists import Index, read_list
 from bindweed_cli.datasets.mask_files import with_masks
 from bindweed_cli.datasets.vetting import require_sound, vetted
-from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
-from bindweed_cli.imaging.photo_files import is_photo, stem_of
-
-WHOLE = "all"
-"""The one split of a set that has none."""
+from bindweed_cli.datasets.yolo import pair_listed, read_yolo
+from bindweed_cli.imaging.photo_files import stem_of
 
 
 @dataclass(frozen=True)
@@ -32,136 +30,84 @@ class Reader:
     class_map: ClassMap = field(default_factory=dict)
     clip: bool = True  # Darknet and pycocotools score boxes as they were written
     missing_is_empty: bool = False  # Darknet takes a photo without a label file as having no objects
+    crowds_as_plants: bool = False  # CVAT marks every brush mask as a crowd
+    names: Names = ()  # in place of any that the set has
 
     def load(self, paths: Sequence[StrPath], split: str | None = None) -> Dataset:
         """Read and join sets. Of one that has splits, take `split`, or all of them for None."""
-        parts: list[Dataset] = []
+        return self._joined([index_of(Path(path)) for path in paths], split)
+
+    def train_and_valid(self, paths: Sequence[StrPath]) -> tuple[Dataset, Dataset | None]:
+        """Read the sets for training, and the validation splits of those that have both."""
+        indexes = [_without_repeat(index_of(Path(path))) for path in paths]
+        with_both = [index for index in indexes if {"train", "valid"} <= set(index.splits)]
+        return self._joined(indexes, "train"), self._joined(with_both, "valid") if with_both else None
+
+    def splits(self, path: StrPath, wanted: str | None = None) -> dict[str, Dataset]:
+        """Read a set's splits, or only the `wanted` one if it is there, with their faults unraised."""
+        return self._splits(index_of(Path(path)), wanted)
+
+    def side_by_side(self, paths: Sequence[StrPath]) -> dict[str, Dataset]:
+        """Read every split of the sets, with one numbering of classes. Among several, a set is named by its path."""
+        found = {}
         for path in paths:
-            splits = self.splits(path, split)
+            for name, dataset in self.splits(path).items():
+                title = str(path) if name == WHOLE else f"{path} ({name})"
+                found[title if len(paths) > 1 else name] = dataset
+        return dict(zip(found, aligned(list(found.values())), strict=True))
+
+    def _joined(self, indexes: Sequence[Index], split: str | None) -> Dataset:
+        parts: list[Dataset] = []
+        for index in indexes:
+            splits = self._splits(index, split)
             if split and split not in splits and len(splits) > 1:
-                raise BindweedError(f"{path} has {some_of(list(splits))} but no {split} split. Name the folder to use.")
+                raise BindweedError(
+                    f"{index.path} has {some_of(list(splits))} but no {split} split. Name the folder to use."
+                )
             if split and split not in splits and WHOLE not in splits:
-                notes.warning(f"{path} has no {split} split, so its {next(iter(splits))} split is used.")
+                notes.warning(f"{index.path} has no {split} split, so its {next(iter(splits))} split is used.")
             parts += splits.values()
         for part in parts:
             require_sound(part)
         return joined(parts)
 
-    def splits(self, path: StrPath, wanted: str | None = None) -> dict[str, Dataset]:
-        """Read a set's splits, or only the `wanted` one if it is there, with their faults unraised."""
-        index = _index(Path(path), wanted)
-        given = read_given_names(self.names_file) if self.names_file else ()
-        chosen = [wanted] if wanted in index.splits else index.splits
-        found = {}
-        for split in chosen:
-            parts = [_read(place, given or index.names) for place in index.splits[split]]
-            if index.difficult and split == "valid":
-                parts[0] = _with_difficult(parts[0], index.difficult)
-            found[split] = joined(
-                [renamed(with_masks(vetted(self._filled(part), clip=self.clip)), self.class_map) for part in parts]
-            )
+    def _splits(self, index: Index, wanted: str | None) -> dict[str, Dataset]:
+        declared = index.declared._replace(names=self.names or index.declared.names)
+        if self.names_file:
+            declared = declared._replace(names=read_given_names(self.names_file), source=str(self.names_file))
+        found, sources = {}, set()
+        for split in [wanted] if wanted in index.splits else _without_repeat(index).splits:
+            parts = [with_masks(read_place(place, declared)) for place in index.places(split)]
+            difficult = index.difficult() if split == "valid" else None
+            if difficult:
+                parts[0] = _with_difficult(parts[0], difficult)
+            sources |= {part.names_from for part in parts}
+            found[split] = joined([renamed(self._finished(part), self.class_map) for part in parts])
+        home = index.path if index.path.is_dir() else index.path.parent
+        for source in sorted(sources - {"", declared.source}):
+            if not Path(source).resolve().is_relative_to(home.resolve()):
+                notes.info(f"The class names of {index.path} come from {source}.")
         return found
 
-    def _filled(self, dataset: Dataset) -> Dataset:
-        if not self.missing_is_empty or not dataset.unlabelled:
-            return dataset
-        notes.warning(
-            f"Taken as empty, for want of a label file: {some_of([photo.path for photo in dataset.unlabelled])}."
-        )
-        return replace(dataset, photos=dataset.photos + dataset.unlabelled, unlabelled=[])
+    def _finished(self, dataset: Dataset) -> Dataset:
+        if self.crowds_as_plants:
+            dataset = replace(dataset, labels=replace(dataset.labels, crowd=np.zeros_like(dataset.labels.crowd)))
+        if self.missing_is_empty and dataset.unlabelled:
+            paths = [photo.path for photo in dataset.unlabelled]
+            notes.warning(f"Taken as empty, for want of a label file: {some_of(paths)}.")
+            dataset = replace(dataset, photos=dataset.photos + dataset.unlabelled, unlabelled=[])
+        return vetted(dataset, clip=self.clip)
 
 
 def split_names(path: StrPath) -> list[str]:
-    return list(_index(Path(path), None).splits)
+    return list(_without_repeat(index_of(Path(path))).splits)
 
 
-def _index(path: Path, wanted: str | None) -> Index:
-    if not path.exists():
-        raise BindweedError(f"{path}: no such file or folder.")
-    if path.is_dir():
-        return Index(_split_folders(path) or {WHOLE: [path]}, ())
-    reader = {".data": read_data_file, ".yaml": read_yaml, ".yml": read_yaml}.get(path.suffix.lower())
-    index = reader(path, wanted) if reader else Index({WHOLE: [path]}, ())
-    if not index.splits:
-        raise BindweedError(f"{path} names no training or validation photos.")
-    if "train" in index.splits and index.splits["train"] == index.splits.get("valid"):
-        notes.warning(f"{path} names the same photos for training and validation, so it has no validation split.")
-        del index.splits["valid"]
-    return index
-
-
-def _split_folders(folder: Path) -> dict[str, list[Path]]:
-    """Find `train` and `valid` sub-folders, so that the two are never mixed by accident."""
-    for parent in (folder, folder / "images", folder / "labels"):
-        names = os.listdir(parent) if parent.is_dir() else []
-        found = {
-            name.lower(): parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()
-        }
-        if found and not any(map(is_photo, names)):
-            return {split: [found[name]] for name, split in SPLIT_NAMES.items() if name in found}
-    return {}
-
-
-def _names_near(place: Path) -> Names:
-    """Look in the set's folder, in its `labels`, and in the two folders above it."""
-    home = (place if place.is_dir() else place.parent).resolve()
-    for folder in (home, home / "labels", *_label_folders(home), *home.parents[:2]):
-        if names := names_in(folder):
-            return names
-        for name in ("data.yaml", "dataset.yaml"):
-            if (folder / name).is_file() and (names := yaml_names(folder / name)):
-                return names
-    return ()
-
-
-def _label_folders(folder: Path) -> list[Path]:
-    """Return the `labels` folder that mirrors a folder inside `images`, if there is one."""
-    parts = Path(os.path.abspath(folder)).parts
-    inside = [index for index, part in enumerate(parts) if part in ("images", "JPEGImages")]
-    mirrored = [Path(*parts[:index], "labels", *parts[index + 1 :]) for index in inside[-1:]]
-    return [folder for folder in mirrored if folder.is_dir()]
-
-
-def _read(place: Path, names: Names) -> Dataset:
-    suffix = place.suffix.lower()
-    if place.is_dir():
-        return _read_folder(place, names)
-    names = names or _names_near(place)
-    if suffix == ".json":
-        return read_coco(place)
-    if suffix == ".xml":
-        return _read_voc(place, [str(place)], names)
-    if is_photo(place.name):
-        return read_yolo(str(place), pair_listed([str(place)]), names)
-    return read_yolo(str(place), pair_listed(read_list(place)), names)
-
-
-def _read_folder(folder: Path, names: Names) -> Dataset:
-    mirrors = _label_folders(folder)
-    files = [path for one in (os.path.abspath(folder) if mirrors else folder, *mirrors) for path in walk(one)]
-    names_files = [path for path in files if path.endswith((".names", os.sep + "classes.txt"))]
-    for results in (Path(path).parent for path in names_files if os.path.basename(path) == PREDICTED_NAMES):
-        if not results.samefile(folder):
-            notes.warning(f"Left out {results}, which holds predictions.")
-            files = [path for path in files if not Path(path).is_relative_to(results)]
-    names = names or agreed_names([Path(path) for path in names_files if path in files]) or _names_near(folder)
-    paired = pair_files(files)
-    if not any(photo.exists for photo in paired[0]):
-        if documents := [path for path in files if path.lower().endswith(".json") and is_coco(path)]:
-            if len(documents) > 1:
-                raise BindweedError(f"{folder} holds several COCO files ({some_of(documents)}). Name the one to use.")
-            return read_coco(Path(documents[0]))
-        if any(path.lower().endswith(".xml") for path in files):
-            voc = _read_voc(folder, files, names)
-            if voc.photos or voc.faults:
-                return voc
-    return read_yolo(str(folder), paired, names)
-
-
-def _read_voc(source: Path, files: Sequence[str], names: Names) -> Dataset:
-    from bindweed_cli.datasets.voc import read_voc  # other forms need not import the XML parsers
-
-    return read_voc(str(source), files, names)
+def _without_repeat(index: Index) -> Index:
+    if "train" not in index.splits or index.splits["train"] != index.splits.get("valid"):
+        return index
+    notes.warning(f"{index.path} names the same photos for training and validation, so it has no validation split.")
+    return replace(index, splits={split: places for split, places in index.splits.items() if split != "valid"})
 
 
 def _with_difficult(dataset: Dataset, listing: Path) -> Dataset:

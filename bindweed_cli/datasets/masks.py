@@ -1,13 +1,18 @@
 """The class of every pixel of a photo, from its mask file or its outlines."""
 
+import cv2
 import numpy as np
+import PIL.Image
 
-from bindweed_cli.core.boxes import area
+from bindweed_cli.core.boxes import Boxes, area
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.datasets.dataset import UNKNOWN, Annotations, Dataset, MaskFile
-from bindweed_cli.datasets.outlines import filled
-from bindweed_cli.imaging.images import Image
-from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.datasets.dataset import UNKNOWN, WHITE, Annotations, Dataset, MaskFile, Photo
+from bindweed_cli.datasets.outlines import column_of, extent, filled, traced
+from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.photo_files import Size, read_header
+
+_SHAPE_TOLERANCE = 0.02  # a mask may be a reduced copy, but not of another shape
+_LEAF_GAP = 0.015  # of the longer side
 
 
 def read_mask(dataset: Dataset, photo_index: int, size: Size) -> Image | None:
@@ -19,22 +24,76 @@ def read_mask(dataset: Dataset, photo_index: int, size: Size) -> Image | None:
         return None
     if len(dataset.names) >= UNKNOWN:
         raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but a mask holds {UNKNOWN - 1}.")
-    file, labels = dataset.photos[photo_index].mask, dataset.labels.of_photo(photo_index)
-    if file:
-        return _sampled(_decoded(file), size)
+    photo, labels = dataset.photos[photo_index], dataset.labels.of_photo(photo_index)
+    if photo.mask:
+        return _sampled(read_mask_file(photo), size)
     if len(labels) and not any(labels.outlines):
         return None
     return _drawn(labels, size)
 
 
-def _decoded(file: MaskFile) -> Image:
-    import PIL.Image
+def read_mask_file(photo: Photo) -> Image:
+    """Return the photo's mask file in the form of `read_mask`, at its own size."""
+    file = photo.mask
+    if file is None:
+        raise ValueError(f"{photo.path} has no mask file.")
+    width, height = read_header(file.path).size
+    wanted = photo.size() or (width, height)
+    if abs(width * wanted[1] - height * wanted[0]) > _SHAPE_TOLERANCE * width * wanted[1]:
+        raise BindweedError(f"{file.path} is {width}x{height}, but its photo is {wanted[0]}x{wanted[1]} when upright.")
+    codes = _codes(file)
+    values = dict(file.values)
+    white = values.pop(WHITE, None)
+    if white is not None and not ((codes > 0) & (codes != 255)).any():
+        values[255] = white
+    table = np.zeros(max(int(codes.max()), *values) + 1, np.uint16)  # 0 for a code that means nothing
+    table[list(values)] = np.array(list(values.values())) + 1
+    mask = table[codes]
+    if not mask.all():
+        code = int(codes[mask == 0][0])
+        if file.by_colour:
+            raise BindweedError(f"{file.path} has the colour #{code:06x}, which is not in the set's table of colours.")
+        raise BindweedError(f"{file.path} has the value {code}, which is no class. Soil is 0, and the first class 1.")
+    return (mask - 1).astype(np.uint8)
 
-    with PIL.Image.open(file.path) as picture:
-        codes = np.asarray(picture)
-    table = np.full(256, UNKNOWN, np.uint8)
-    table[list(file.values)] = list(file.values.values())
-    return table[codes]
+
+def _codes(file: MaskFile) -> Image:
+    """Return each pixel's colour as 0xRRGGBB if a table goes by colour, and else its grey or its place in a palette."""
+    try:
+        with PIL.Image.open(file.path) as picture:
+            if not file.by_colour and picture.mode in ("L", "I", "I;16"):
+                return np.asarray(picture)
+            places = np.asarray(picture) if picture.mode == "P" else None
+            red, green, blue = np.moveaxis(np.asarray(picture.convert("RGB"), np.int32), 2, 0)
+    except (OSError, SyntaxError):
+        raise BindweedError(f"{file.path} is cut short or damaged. Copy it again from its source.") from None
+    if file.by_colour:
+        return red << 16 | green << 8 | blue
+    if (red == green).all() and (red == blue).all():
+        return red
+    if places is None:
+        raise BindweedError(
+            f"{file.path} is in colours. Put a colours.txt beside its folder, with a line such as "
+            "`weed 255 0 0` for each class."
+        )
+    return places
+
+
+def plants_in(mask: Image) -> Annotations:
+    """Return a mask's plants with their outlines. Leaves of one class that nearly touch are one plant."""
+    size = size_of(mask)
+    reach = max(1, round(_LEAF_GAP * max(size) / 2))
+    corners, classes, outlines = [], [], []
+    for value in np.flatnonzero(np.bincount(mask.ravel())[1:UNKNOWN]) + 1:
+        leaves = mask == value
+        grown = cv2.dilate(leaves.view(np.uint8), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
+        _, plants, places, _ = cv2.connectedComponentsWithStats(grown)
+        for number, (left, top, width, height, _) in enumerate(places[1:].tolist(), 1):
+            window = slice(top, top + height), slice(left, left + width)
+            outlines.append(traced(leaves[window] & (plants[window] == number), (left, top), size))
+            corners.append(extent(outlines[-1]))
+            classes.append(value - 1)
+    return Annotations.build(Boxes.of(corners, classes), np.zeros(len(classes)), outlines=column_of(outlines))
 
 
 def _sampled(mask: Image, size: Size) -> Image:

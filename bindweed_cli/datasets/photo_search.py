@@ -1,6 +1,7 @@
 """Finding the photos that a VOC or COCO file names."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,10 +18,15 @@ def find_photos(labels: Path, written: Sequence[str]) -> list[tuple[str, bool]]:
     the labels' own, as `val2017` is of `instances_val2017.json`. The suffix may have changed.
     """
     home = labels if labels.is_dir() else labels.parent
-    own_name = labels.resolve().stem
+    own_name = labels.resolve().stem.lower()
+    if re.search("(?<![a-z])val(id)?(?![a-z])", own_name):
+        own_name += " validation"
+
+    def may_hold_photos(name: str) -> bool:
+        return name in _PHOTO_FOLDERS or (len(name) > 2 and name.lower() in own_name)
 
     def inside(folder: Path) -> list[Path]:
-        names = (name for name in os.listdir(folder) if name in _PHOTO_FOLDERS or (len(name) > 2 and name in own_name))
+        names = filter(may_hold_photos, os.listdir(folder))
         return sorted(folder / name for name in names if (folder / name).is_dir())
 
     near = [*inside(home), *inside(Path(os.path.normpath(home / "..")))]
@@ -30,11 +36,10 @@ def find_photos(labels: Path, written: Sequence[str]) -> list[tuple[str, bool]]:
     def look(folder: str, name: str) -> str | None:
         if folder not in listings:
             files = sorted(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else []
-            listings[folder] = {
-                composed(key): file
-                for key, file in [*((one.rpartition(".")[0], one) for one in files), *zip(files, files, strict=True)]
-            }
-        file = listings[folder].get(name := composed(name)) or listings[folder].get(name.rpartition(".")[0])
+            listings[folder] = {composed(file.rpartition(".")[0]): file for file in files}
+            listings[folder] |= {composed(file): file for file in files}
+        name = composed(name)
+        file = listings[folder].get(name) or listings[folder].get(name.rpartition(".")[0])
         return file and os.path.join(folder, file)
 
     roots, found = list(dict.fromkeys(map(str, folders))), []

@@ -11,6 +11,7 @@ from bindweed_cli.core.boxes import Boxes, corners_from_centres
 from bindweed_cli.core.files import composed, read_bytes
 from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.outlines import bridged
 from bindweed_cli.datasets.rows import Rows, read_rows
 from bindweed_cli.imaging.photo_files import is_photo, read_header
 
@@ -23,7 +24,8 @@ def label_candidates(photo: str) -> list[str]:
     """Return where a photo's labels may be: beside it, or in a `labels` folder."""
     beside = photo.rpartition(".")[0] + ".txt"
     folder, separator, name = beside.rpartition(os.sep)
-    mirrored = [f"{match[1]}labels{beside[match.end() :]}"] if (match := _PHOTO_FOLDER.match(beside)) else []
+    match = _PHOTO_FOLDER.match(beside)
+    mirrored = [f"{match[1]}labels{beside[match.end() :]}"] if match else []
     return [beside, *mirrored, f"{folder}{separator}labels{os.sep}{name}", darknet_label_path(photo)]
 
 
@@ -52,9 +54,10 @@ def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     labelled, unlabelled = [], []
     for path in filter(is_photo, files):
         # The usual place is tried before the rest are worked out, which counts in large sets.
-        found = texts.get((key := composed(path)).rpartition(".")[0] + ".txt") or next(
-            (texts[label] for label in (key + ".txt", *label_candidates(key)) if label in texts), None
-        )
+        key = composed(path)
+        found = texts.get(key.rpartition(".")[0] + ".txt")
+        if not found:
+            found = next(filter(None, map(texts.get, (key + ".txt", *label_candidates(key)))), None)
         if found:
             labelled.append(Photo(path, found))
         elif not (path.endswith("preview.jpg") and read_header(path).is_annotated):  # synth's own sheet
@@ -74,26 +77,30 @@ def pair_listed(paths: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     return labelled, unlabelled
 
 
-def read_yolo(source: str, photos: tuple[list[Photo], list[Photo]], names: Names) -> Dataset:
+def read_yolo(source: str, photos: tuple[list[Photo], list[Photo]], names: Names, keypoints: int = 0) -> Dataset:
     labelled, unlabelled = photos
-    labels, faults = boxes_in(read_rows([photo.label_path for photo in labelled], names))
+    labels, faults = boxes_in(read_rows([photo.label_path for photo in labelled], names), keypoints)
     orphans = {photo.label_path for photo in labelled if not photo.exists} if faults else set()
     other_text = {path for path in orphans.intersection(fault.path for fault in faults) if not _looks_like_labels(path)}
     dataset = Dataset(
         source, names, labelled, labels, unlabelled, [fault for fault in faults if fault.path not in other_text]
     )
-    return (
-        dataset.subset(np.array([photo.label_path not in other_text for photo in labelled])) if other_text else dataset
-    )
+    if not other_text:
+        return dataset
+    return dataset.subset(np.array([photo.label_path not in other_text for photo in labelled]))
 
 
-def boxes_in(rows: Rows) -> tuple[Annotations, list[Fault]]:
-    """Read rows as boxes or polygons, each with or without a score at its end."""
-    classes, has_score = rows.column(0), rows.counts % 2 == 0
+def boxes_in(rows: Rows, keypoints: int = 0) -> tuple[Annotations, list[Fault]]:
+    """Read rows as boxes or polygons, with or without a score at the end. A box may have `keypoints` values more."""
+    counts = rows.counts
+    if keypoints:
+        counts = np.where(np.isin(counts - keypoints, (5, 6)), counts - keypoints, counts)
+    classes, has_score = rows.column(0), counts % 2 == 0
     scores = np.where(has_score, rows.column(rows.counts - 1), 1.0)
     checks = [
         (rows.not_numbers(), f"this line holds something that is not a number. Write {_FORM}."),
-        (rows.counts < 5, f"this line has too few values. Write {_FORM}."),
+        (counts < 5, f"this line has too few values. Write {_FORM}."),
+        ((counts > 6) & bool(keypoints), f"`kpt_shape` asks for {keypoints} values after the box."),
         (
             (classes != classes.round()) | (classes < 0) | (classes >= limits.CLASSES),
             "the class must be a whole number from 0.",
@@ -107,7 +114,7 @@ def boxes_in(rows: Rows) -> tuple[Annotations, list[Fault]]:
     with np.errstate(invalid="ignore", over="ignore"):
         xyxy = corners_from_centres(rows.columns(1, 4))
     outlines = np.empty(len(xyxy), object)
-    for row in np.flatnonzero(good & (rows.counts > 6)):
+    for row in np.flatnonzero(good & (counts > 6)):
         start = rows.starts[row] + 1
         points = rows.values[start : start + (rows.counts[row] - 1) // 2 * 2].reshape(-1, 2)
         xyxy[row], outlines[row] = (*points.min(axis=0), *points.max(axis=0)), [points]
@@ -119,3 +126,12 @@ def format_labels(boxes: Boxes, *, scores: bool = False, decimals: int = 6) -> s
     columns = [boxes.classes[:, None], boxes.cxcywh, *([boxes.scores[:, None]] if scores else [])]
     row = "%d" + f" %.{decimals}f" * (4 + scores) + "\n"
     return row * len(boxes) % tuple(np.hstack(columns).ravel().tolist())
+
+
+def format_polygons(labels: Annotations) -> str:
+    """Write a class and one polygon a line, as YOLO's segmentation sets have them."""
+    lines = []
+    for class_id, outline in zip(labels.classes, labels.outlines, strict=True):
+        points = bridged(outline).clip(0, 1).ravel().tolist()
+        lines.append(f"{class_id}" + " %.6f" * len(points) % tuple(points) + "\n")
+    return "".join(lines)

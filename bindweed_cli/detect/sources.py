@@ -5,35 +5,34 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import distinct_stems, walk
-from bindweed_cli.imaging.photo_files import is_photo
-from bindweed_cli.imaging.video import is_camera, is_video
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.files import distinct_stems
+from bindweed_cli.core.inputs import input_files
+from bindweed_cli.datasets.mask_search import without_masks
+from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures
+from bindweed_cli.imaging.video import VIDEO_SUFFIXES, is_camera, is_video
 
 
 def expand_wildcards(sources: Sequence[str]) -> list[str]:
     """Expand what the shell left alone: Windows' shells always do, and others do inside quotes."""
-    patterns = {source for source in sources if not os.path.exists(source) and not is_camera(source)}
-    return [
-        path for source in sources for path in (source in patterns and sorted(glob(source, recursive=True))) or [source]
-    ]
+    expanded = []
+    for source in sources:
+        is_pattern = not os.path.exists(source) and not is_camera(source)
+        matches = sorted(glob(source, recursive=True)) if is_pattern else []
+        expanded += matches or [source]
+    return expanded
 
 
-def list_sources(sources: Sequence[str], out: Path) -> dict[str, str]:
+def list_sources(sources: Sequence[str], out: Path | None = None) -> dict[str, str]:
     """Map each photo, video or camera to its results' path, without suffix, inside the output folder.
 
-    Sub-folders are mirrored, and an output folder among them is passed over.
+    Sub-folders are mirrored. The output folder, earlier results and a set's masks are passed over.
     """
     names: dict[str, str] = {}
     for source in expand_wildcards(sources):
         if os.path.isdir(source):
-            is_inside = Path(source).resolve() in out.resolve().parents
-            results = os.path.join(source, os.path.relpath(out, source), "") if is_inside else "\0"
-            found = [path for path in walk(source) if is_photo(path) and not path.startswith(results)]
-            if not found:
-                raise BindweedError(f"{source} holds no photos (JPEG, PNG, TIFF, BMP or WebP).")
-            skipped = len(os.path.join(source, ""))
-            names |= {os.path.normpath(path): path[skipped:].rpartition(".")[0] for path in found}
+            start = len(os.path.join(source, ""))
+            names |= {os.path.normpath(path): path[start:].rpartition(".")[0] for path in _photos_in(source, out)}
         elif is_camera(source):
             names[source] = f"camera_{len(names)}"
         elif os.path.exists(source):
@@ -41,3 +40,18 @@ def list_sources(sources: Sequence[str], out: Path) -> dict[str, str]:
         else:
             raise BindweedError(f"{source}: no such file or folder.")
     return dict(zip(names, distinct_stems(list(names), list(names.values()), os.sep), strict=True))
+
+
+def _photos_in(folder: str, out: Path | None) -> list[str]:
+    files = input_files(folder)
+    if out and Path(folder).resolve() in out.resolve().parents:
+        results = os.path.join(folder, os.path.relpath(out.resolve(), Path(folder).resolve()), "")
+        files = [path for path in files if not path.startswith(results)]
+    note_unread_pictures(files)
+    videos = [path for path in files if path.lower().endswith(VIDEO_SUFFIXES)]
+    if videos:
+        notes.warning(f"Left out {plural(len(videos), 'video')}, as a folder stands for its photos: {some_of(videos)}.")
+    photos = list(filter(is_photo, without_masks(files)))
+    if not photos:
+        raise BindweedError(f"{folder} holds no photos (JPEG, PNG, TIFF, BMP, WebP, AVIF or HEIC).")
+    return photos

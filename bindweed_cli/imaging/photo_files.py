@@ -1,10 +1,11 @@
 """What is known of a photo without its pixels: its name, and its header."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bindweed_cli.core import limits
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.files import StrPath
 
 Size = tuple[int, int]
@@ -15,11 +16,10 @@ PHOTO_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif",
     *_HEIC_SUFFIXES,
 )  # fmt: skip
-UNREAD_SUFFIXES = (
+_UNREAD_SUFFIXES = {
     ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".gpr", ".iiq", ".mrw", ".nef", ".nrw", ".orf", ".pef",
     ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srw", ".x3f", ".exr", ".gif", ".j2k", ".jp2", ".jxl", ".psd", ".tga",
-)  # fmt: skip
-"""Raw files and other pictures that are not read, and must not be passed over in silence."""
+}  # fmt: skip
 ANNOTATED = b"bindweed annotated picture"
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
@@ -45,6 +45,16 @@ def check_not_annotated(path: str, header: Header) -> None:
 
 def is_photo(path: str) -> bool:
     return path.lower().endswith(PHOTO_SUFFIXES)
+
+
+def note_unread_pictures(files: Sequence[str]) -> None:
+    """Name the raw files and rare formats, so that none is passed over in silence."""
+    unread = [path for path in files if path[-4:].lower() in _UNREAD_SUFFIXES]
+    if unread:
+        notes.warning(
+            f"Left out {plural(len(unread), 'picture')} in a raw or rare format: {some_of(unread)}. "
+            "Export them as JPEG or TIFF."
+        )
 
 
 def read_header(path: StrPath) -> Header:

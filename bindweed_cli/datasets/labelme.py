@@ -1,0 +1,96 @@
+"""LabelMe's JSON, a file per photo."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_json
+from bindweed_cli.core.names import Names, checked_names
+from bindweed_cli.datasets.coco import Side
+from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
+from bindweed_cli.datasets.documents import Document, Plant, located, read_documents
+from bindweed_cli.datasets.outlines import extent, traced
+from bindweed_cli.imaging.photo_files import Size
+
+_LEAST_POINTS = {"rectangle": 2, "circle": 2, "mask": 2, "polygon": 3, "rotation": 4, "oriented_rectangle": 4}
+_NOT_PLANTS = ("_background_", "__ignore__")
+
+
+class _Shape(Struct):
+    label: str | int
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    difficult: bool | None = None
+    mask: bytes | None = None  # a PNG of the box
+
+
+class _Document(Struct, rename="camel"):
+    shapes: list[_Shape]
+    image_path: str | None = None
+    image_width: Side | None = None
+    image_height: Side | None = None
+
+
+def is_labelme(path: str) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(2**16)
+        file.seek(max(0, file.seek(0, 2) - 2**16))
+        ends = (start + file.read()).replace(b"\0", b"")
+    return b'"shapes"' in ends or b'"imagePath"' in ends
+
+
+def read_labelme(source: str, files: Sequence[str], names: Names) -> Dataset:
+    paths = [path for path in files if path.lower().endswith(".json") and is_labelme(path)]
+    return read_documents(source, paths, files, tuple(name for name in names if name not in _NOT_PLANTS), _read_file)
+
+
+def _read_file(photo: Photo) -> Document:
+    document = read_json(photo.label_path, _Document, "LabelMe JSON")
+    written_size = int(document.image_width or 0), int(document.image_height or 0)
+    photo, size = located(photo, document.image_path or "", written_size)
+    groups: dict[tuple[str, object], list[_Shape]] = {}  # the parts of one plant share a group
+    warnings = []
+    for number, shape in enumerate(document.shapes, 1):
+        (name,) = checked_names([str(shape.label)], f"shape {number}")
+        if len(shape.points) < _LEAST_POINTS.get(shape.shape_type or "polygon", np.inf):
+            message = f"shape {number}, a {shape.shape_type or 'polygon'}, has no area."
+            warnings.append(Fault("empty box", photo.label_path, 0, message, fatal=False))
+        elif name not in _NOT_PLANTS:
+            group = (number,) if shape.group_id is None else shape.group_id
+            groups.setdefault((name, group), []).append(shape)
+    return Document(photo, [_plant(name, shapes, size) for (name, _), shapes in groups.items()], warnings)
+
+
+def _plant(name: str, shapes: Sequence[_Shape], size: Size) -> Plant:
+    boxes, outline = [], []
+    for shape in shapes:
+        points = np.array(shape.points)
+        if shape.shape_type == "polygon" or not shape.shape_type:
+            outline.append(points / size)
+        elif shape.shape_type == "circle":
+            radius = np.hypot(*(points[1] - points[0]))
+            boxes.append(np.array([points[0] - radius, points[0] + radius]) / size)
+        else:
+            painted = _painted(shape.mask, points.min(axis=0), size) if shape.mask else []
+            outline += painted
+            if not painted:
+                boxes.append(points / size)
+    return Plant(name, extent(boxes + outline), any(shape.difficult for shape in shapes), outline=outline)
+
+
+def _painted(png: bytes, corner: Floats, size: Size) -> list[Floats]:
+    import PIL.Image
+
+    try:
+        with PIL.Image.open(io.BytesIO(png), formats=["PNG"]) as picture:
+            if picture.width > size[0] + 1 or picture.height > size[1] + 1:
+                raise BindweedError("a shape's mask is larger than the photo.")
+            inside = np.asarray(picture.convert("L")) > 0
+    except (OSError, SyntaxError, PIL.Image.DecompressionBombError):
+        raise BindweedError("a shape's mask is damaged.") from None
+    return traced(inside, (int(corner[0]), int(corner[1])), size)

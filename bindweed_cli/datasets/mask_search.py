@@ -1,0 +1,60 @@
+"""Finding the mask file that goes with a photo."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from bindweed_cli.core.files import composed
+from bindweed_cli.imaging.photo_files import is_photo
+
+_PHOTO_FOLDER = re.compile(r"(.*[/\\])(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
+_MASK_FOLDERS = ("masks", "SegmentationClass")
+_PLANT_NUMBERS = "SegmentationObject"  # VOC's other masks, which tell no class
+_BESIDE = "_mask.png"
+_LIKE_A_MASK = re.compile(rf"(?:^|[/\\])(?:{'|'.join(_MASK_FOLDERS)}|{_PLANT_NUMBERS})[/\\]|{_BESIDE}$")
+
+
+def find_masks(photos: Iterable[str]) -> dict[str, str]:
+    """Return the mask of each photo that has one."""
+    by_folder: dict[str, dict[str, str]] = {}
+    found = {}
+    for photo in photos:
+        folder, separator, name = photo.rpartition(os.sep)
+        if folder not in by_folder:
+            by_folder[folder] = _masks_for(os.path.abspath(folder + separator))
+        if by_folder[folder]:
+            name = composed(name)
+            mask = by_folder[folder].get(name.rpartition(".")[0]) or by_folder[folder].get(name)
+            if mask:
+                found[photo] = mask
+    return found
+
+
+def _masks_for(folder: str) -> dict[str, str]:
+    """Return the masks that photos in this folder may have, by stem."""
+    places = [os.path.join(folder, name) for name in _MASK_FOLDERS]
+    mirrored = _PHOTO_FOLDER.match(folder + os.sep)
+    if mirrored:
+        places += [mirrored[1] + name + folder[mirrored.end() :] for name in _MASK_FOLDERS]
+    masks = {}
+    for place in filter(os.path.isdir, [folder, *places]):
+        endings = (_BESIDE,) if place == folder else (".png", ".PNG", _BESIDE)
+        for ending in endings:
+            names = [name for name in os.listdir(place) if name.endswith(ending)]
+            masks |= {composed(name.removesuffix(ending)): os.path.join(place, name) for name in names}
+    return masks
+
+
+def without_masks(files: Sequence[str]) -> Sequence[str]:
+    """Leave out the masks of the photos among the files, which would pass for photos themselves."""
+    suspects = {path for path in files if path.endswith((".png", ".PNG")) and _LIKE_A_MASK.search(path)}
+    if not suspects:
+        return files
+    masks = set(find_masks(filter(is_photo, files)).values())
+    folders = {os.path.dirname(mask) for mask in masks if not mask.endswith(_BESIDE)}
+
+    def is_mask(path: str) -> bool:
+        path = os.path.abspath(path)
+        return path in masks or os.path.dirname(path).replace(_PLANT_NUMBERS, "SegmentationClass") in folders
+
+    return [path for path in files if not (path in suspects and is_mask(path))]
