@@ -5,11 +5,11 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
-from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.core.parallel import in_streams, threads_for
+from bindweed_cli.core.names import Names
+from bindweed_cli.core.parallel import threads_for
+from bindweed_cli.counting.counts import CountFiles, count
 from bindweed_cli.counting.plots import Place, read_plots
-from bindweed_cli.counting.spreadsheets import format_table
-from bindweed_cli.counting.tables import count_photo, photo_rows, plot_rows
+from bindweed_cli.counting.tables import FAILED, Row, summary_columns
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import tiled
@@ -22,7 +22,10 @@ from bindweed_cli.model.session import Device
     "--out", required=True, type=options.PATH, metavar="FILE.csv", help="A row per photo. Plots go to FILE_plots.csv."
 )
 @click.option(
-    "--plots", type=options.PATH, metavar="CSV", help="A table with the columns photo, plot and, if known, area_m2."
+    "--plots",
+    type=options.PATH,
+    metavar="TABLE",
+    help="A CSV or .xlsx with the columns photo, plot and, if known, area_m2.",
 )
 @click.option("--area", type=options.ABOVE_ZERO, metavar="M2", help="The ground that each photo shows.")
 @click.option(
@@ -55,34 +58,33 @@ def command(
     """
     if out.suffix.lower() != ".csv":
         raise click.BadParameter("the name must end in .csv.", param_hint="--out")
-    photos = list(list_sources(sources, Path("predictions")))
-    places, delimiter = (
-        read_plots(plots, photos, area) if plots else ([Place(photo, "", area) for photo in photos], ",")
-    )
-    files = {"photos": out.name} | ({"plots": f"{out.stem}_plots.csv"} if plots else {})
-    (folder := OutputFolder(out.parent, "count")).claim(files.values())
+    photos = list_sources(sources, Path("predictions"))
+    places, delimiter = [Place(photo, area_m2=area) for photo in photos], ","
+    if plots:
+        places, delimiter = read_plots(plots, photos, area)
+    files = CountFiles(out, places)
     detector = tiled(load(model, weights, device=device, threads=threads_for(len(places))), tile)
-    counted = list(
-        with_progress(in_streams(lambda place: count_photo(place, detector, thresh), places), len(places), "Counting")
+    tables = count(
+        places,
+        detector,
+        files,
+        threshold=thresh,
+        delimiter=";" if semicolons or delimiter == ";" else ",",
+        progress=lambda counted: with_progress(counted, len(places), "Counting"),
     )
-    tables = {"photos": photo_rows(counted, detector.names), "plots": plot_rows(counted, detector.names)}
-    for name, file in files.items():
-        folder.write(
-            file,
-            format_table(
-                list(tables[name][0]),
-                (list(row.values()) for row in tables[name]),
-                ";" if semicolons or delimiter == ";" else ",",
-            ),
-        )
     if as_json:
         print_json(tables)
     else:
-        rows = tables["plots" if plots else "photos"]
-        shown = [key for index, key in enumerate(rows[0]) if not index or key.endswith(("_count", "_cover_percent"))]
-        print_table(shown, [[row[key] for key in shown] for row in rows])
-    for error in (errors := [one.error for one in counted if one.error]):
+        _print_rows(tables["plots" if plots else "photos"], detector.names)
+    errors = [str(row["status"]).removeprefix(FAILED) for row in tables["photos"] if row["status"] != "ok"]
+    for error in errors:
         tell(f"Error: {error}")
-    tell(f"Wrote {' and '.join(str(out.with_name(file)) for file in files.values())}.")
+    tell(f"Wrote {' and '.join(map(str, files.tables.values()))}.")
     if errors:
         sys.exit(1)
+
+
+def _print_rows(rows: list[Row], names: Names) -> None:
+    titles, figures = summary_columns(rows, names)
+    shown = titles + figures
+    print_table(shown, [[row[key] for key in shown] for row in rows], len(titles))

@@ -1,58 +1,119 @@
 """The user's table of which photo shows which plot."""
 
 import math
-import re
-from collections.abc import Sequence
-from pathlib import Path, PurePath
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.core.files import composed
-from bindweed_cli.counting.spreadsheets import read_table
+from bindweed_cli.counting.columns import Columns, columns_of, tells_plots_apart
+from bindweed_cli.counting.listed_photos import photos_meant
+from bindweed_cli.counting.spreadsheets import Sheet, read_sheets
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Place:
     photo: str
-    plot: str
-    area_m2: float | None
+    plot: str = ""
+    area_m2: float | None = None
+    facts: Mapping[str, str] = field(default_factory=dict)  # the table's other columns
+
+    @property
+    def plot_key(self) -> tuple[str, ...]:
+        """What the photos of one plot have in common."""
+        design = (value for title, value in self.facts.items() if tells_plots_apart(title))
+        return tuple(text.casefold() for text in (self.plot, *design))
 
 
-def read_plots(path: Path, photos: Sequence[str], area_m2: float | None) -> tuple[list[Place], str]:
+def read_plots(path: Path, photos: Mapping[str, str], area_m2: float | None) -> tuple[list[Place], str]:
     """Return every photo's place, then those of listed photos that are missing, and the table's delimiter."""
-    endings: dict[str, list[str]] = {}
-    for photo in photos:
-        parts = PurePath(composed(photo).casefold()).parts
-        for start in range(len(parts)):
-            for ending in {"/".join(parts[start:]), "/".join(parts[start:]).rpartition(".")[0]}:
-                endings.setdefault(ending, []).append(photo)
-    delimiter, records = read_table(path, ("photo", "plot"))
+    sheet, header, columns = _table(path)
+    rows = [(f"{path}:{line}", row) for line, row in sheet.rows if any(row) and row != header]
+    listed = [_place(row, len(header), columns, where) for where, row in rows]
     places: dict[str, Place] = {}
-    for line, record in records:
-        written, plot = record.get("photo", ""), record.get("plot", "")
-        if not written or not plot:
-            raise BindweedError(f"{path}:{line}: each row needs a photo and a plot.")
-        parts = tuple(re.split(r"[/\\]", written.casefold()))
-        # A path from another machine may have more leading folders.
-        tails = ("/".join(parts[start:]) for start in range(len(parts)))
-        matches = next((endings[tail] for tail in tails if tail in endings), [written])
-        if len(matches) > 1:
-            raise BindweedError(
-                f"{path}:{line}: {written} could be any of {some_of(matches)}. Add its folder and suffix."
-            )
-        place = Place(matches[0], plot, _area(record.get("area_m2", ""), f"{path}:{line}") or area_m2)
+    for (where, _), place, found in zip(rows, listed, photos_meant([one.photo for one in listed], photos), strict=True):
+        if len(found) > 1:
+            raise BindweedError(f"{where}: {place.photo} could be any of {some_of(found)}. Add its folder and suffix.")
+        place = replace(place, photo=found[0] if found else place.photo, area_m2=place.area_m2 or area_m2)
         if places.setdefault(place.photo, place) != place:
-            raise BindweedError(f"{path}:{line}: {place.photo} is listed twice, with different values.")
-    if len(unlisted := [photo for photo in photos if photo not in places]) == len(photos):
-        raise BindweedError(f"{path} lists none of these photos ({some_of(unlisted)}).")
+            raise BindweedError(f"{where}: {place.photo} is listed twice, with different values.")
+    unlisted = [photo for photo in photos if photo not in places]
+    if len(unlisted) == len(photos):
+        raise BindweedError(
+            f"{path} lists none of these photos ({some_of(unlisted)}). Any folders that it names must be theirs."
+        )
     if unlisted:
         notes.warning(f"{path} gives no plot for {plural(len(unlisted), 'photo')}: {some_of(unlisted)}.")
-    return [places.pop(photo, Place(photo, "", area_m2)) for photo in photos] + list(places.values()), delimiter
+    areas = [title for title in columns.others if "area" in title.casefold()]
+    if areas and columns.area is None:
+        notes.warning(f"{path}: {areas[0]} is not taken as the ground in each photo. If it is, name it area_m2.")
+    _check_plots(path, listed)
+    blanks = dict.fromkeys(columns.others, "")
+    found_places = [places.pop(photo, Place(photo, "", area_m2, blanks)) for photo in photos]
+    return found_places + list(places.values()), sheet.delimiter
 
 
-def _area(text: str, where: str) -> float | None:
+def _table(path: Path) -> tuple[Sheet, list[str], Columns]:
+    """Return the rows under the first that is a header, with that header."""
+    tables = []
+    for sheet in read_sheets(path):
+        for number, (line, row) in enumerate(sheet.rows[:100]):
+            columns = columns_of(row, f"{path}:{line}") if len(row) > 1 else None
+            if columns:
+                tables.append((sheet._replace(rows=sheet.rows[number + 1 :]), row, columns))
+                break
+    if not tables:
+        raise BindweedError(f"{path} needs a header row with the columns photo and plot, as .xlsx or CSV in UTF-8.")
+    if len(tables) > 1:
+        raise BindweedError(f"{path} has {len(tables)} sheets of photos and plots. Save the one to use by itself.")
+    return tables[0]
+
+
+def _place(row: list[str], width: int, columns: Columns, where: str) -> Place:
+    if any(row[width:]):
+        raise BindweedError(f"{where}: more values than columns. Put quotes around a value with a comma.")
+    row = row + [""] * width
+    if not row[columns.photo] or not row[columns.plot]:
+        raise BindweedError(f"{where}: each row needs a photo and a plot.")
+    area = None
+    if columns.area is not None and row[columns.area]:
+        area = _area(row[columns.area], columns.square_metres, where)
+    return Place(row[columns.photo], row[columns.plot], area, {title: row[at] for title, at in columns.others.items()})
+
+
+def _area(text: str, square_metres: float, where: str) -> float:
     try:
-        if not text or 0 < (area := float(text.replace(",", "."))) < math.inf:
-            return area if text else None
+        area = float(text.replace(",", "."))
     except ValueError:
-        pass
-    raise BindweedError(f"{where}: area_m2 must be a number above zero, not {text[:20]!r}.")
+        area = math.nan
+    if not 0 < area < math.inf:
+        raise BindweedError(f"{where}: area_m2 must be a number above zero, not {text[:20]!r}.")
+    if square_metres < 1e-2 and text[-4:-3] in (",", "."):  # photos of 2.5 cm² and of 2,500 cm² both exist
+        raise BindweedError(f"{where}: the area {text} may have thousands or decimals. Write it without a separator.")
+    return area * square_metres
+
+
+def _check_plots(path: Path, places: Sequence[Place]) -> None:
+    """Say where it is not plain which photos make one plot."""
+    named: dict[str, list[Place]] = {}
+    for place in places:
+        named.setdefault(place.plot.casefold(), []).append(place)
+    for own in named.values():
+        for title in filter(tells_plots_apart, own[0].facts):
+            if len({bool(place.facts[title]) for place in own}) > 1:
+                raise BindweedError(f"{path}: only some rows of plot {own[0].plot} give its {title}. Fill in the rest.")
+    firsts: dict[tuple[str, ...], Place] = {}
+    spellings, varying = {}, {}
+    for place in places:
+        first = firsts.setdefault(place.plot_key, place)
+        if place.plot != first.plot:
+            spellings[f"{first.plot} and {place.plot}"] = None
+        varying |= {
+            title: first.plot
+            for title, value in place.facts.items()
+            if value.casefold() != first.facts[title].casefold()
+        }
+    if spellings:
+        notes.warning(f"{path}: names that differ only in case are one plot: {some_of(list(spellings))}.")
+    for title, plot in varying.items():
+        notes.info(f"{path}: {title} differs within plot {plot}. If it tells plots apart, name it block, site or date.")

@@ -1,38 +1,68 @@
-"""CSV as spreadsheets save and open it."""
+"""Tables as spreadsheets save and open them."""
 
 import csv
+import datetime
 import io
+import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import composed, read_text
+from bindweed_cli.core.files import composed, read_bytes, read_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_table(path: Path, needed: Sequence[str]) -> tuple[str, Iterator[tuple[int, dict[str, str]]]]:
-    """Return the delimiter, and each row with its line. The header is the first row that has the needed columns."""
+class Sheet(NamedTuple):
+    rows: list[tuple[int, list[str]]]  # each with its line
+    delimiter: str = ","
+
+
+def read_sheets(path: Path) -> Iterator[Sheet]:
+    """Yield each sheet of a workbook, or each way to split a text table."""
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise BindweedError(f"{path} is a kind of workbook that is not read. Save it as .xlsx, or as CSV in UTF-8.")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        yield from _workbook(path)
+        return
     text = read_text(path, limits.LABEL_BYTES)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, [composed(" ".join(cell.split())) for cell in row]) for row in reader]
+            rows = [(reader.line_num, list(map(_text, row))) for row in reader]
         except csv.Error:
             continue
-        for number, (_, row) in enumerate(rows):
-            if set(needed) <= set(header := [cell.lower().replace(" ", "_") for cell in row]):
-                return delimiter, _records(path, header, rows[number + 1 :])
-    raise BindweedError(f"{path} needs a header row with the columns {' and '.join(needed)}. Save it as CSV in UTF-8.")
+        yield Sheet(rows, delimiter)
 
 
-def _records(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[tuple[int, dict[str, str]]]:
-    for line, row in rows:
-        if any(row[len(header) :]):
-            raise BindweedError(f"{path}:{line}: more values than columns. Put quotes around a value with a comma.")
-        if any(row):
-            yield line, dict(zip(header, row, strict=False))
+def _workbook(path: Path) -> list[Sheet]:
+    import openpyxl
+
+    data = io.BytesIO(read_bytes(path, limits.LABEL_BYTES))
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(data).infolist()) > limits.WORKBOOK_BYTES:
+            raise BindweedError(f"{path} unpacks to more than {limits.WORKBOOK_BYTES:,} bytes, the limit for a table.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles and other parts that are not needed
+            sheets = []
+            for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs state them wrongly
+                rows = ((line, row) for line, row in enumerate(sheet.values, 1) if row)
+                sheets.append([(line, list(map(_text, row))) for line, row in rows])
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError):
+        raise BindweedError(f"{path} is damaged, or has a password. Save it again as .xlsx or CSV.") from None
+    return list(map(Sheet, sheets))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, datetime.datetime):
+        value = str(value).removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        value = f"{value:.15g}"
+    return "" if value is None else composed(" ".join(str(value).split()))
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str) -> bytes:
@@ -43,5 +73,6 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]], delimi
             return f"{value:.4f}".rstrip("0").rstrip(".").replace(".", "," if delimiter == ";" else ".")
         return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
-    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(map(cell, row) for row in (header, *rows))
-    return text.getvalue().encode("utf-8-sig", errors="replace")
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(map(cell, row) for row in (header, *rows))
+    return text.getvalue().encode("utf-8-sig", errors="backslashreplace")

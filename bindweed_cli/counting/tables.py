@@ -1,78 +1,90 @@
 """Counts and cover, as tables per photo and per plot. What was not counted is blank, never zero."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bindweed_cli.core.boxes import Floats, Ints
-from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
-from bindweed_cli.counting.cover import cover
+from bindweed_cli.counting.columns import tells_plots_apart
 from bindweed_cli.counting.plots import Place
-from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.imaging.images import at_least, read_reduced, shrunk
-from bindweed_cli.imaging.photo_files import check_not_annotated
-from bindweed_cli.model.suppression import best_class_only
 
 Row = dict[str, object]
-_COVER_SIDE = 1500
+FAILED = "failed: "
+_CM2_PER_M2 = 10_000
 
 
 class Counted(NamedTuple):
     place: Place
     counts: Ints
-    cover: Floats
+    cover: Floats  # each class's share of the photo
+    cover_method: str = ""  # empty where there is no cover
     error: str | None = None
 
 
-def count_photo(place: Place, detector: AnyDetector, threshold: float | None) -> Counted:
-    classes = len(detector.names)
-    try:
-        pixels, header = read_reduced(place.photo, detector.needed_size)
-        check_not_annotated(place.photo, header)
-        boxes = best_class_only(detector(pixels, threshold)).clipped()
-        pixels = at_least(pixels, place.photo, shrunk(header.size, _COVER_SIDE))
-    except BindweedError as error:
-        return Counted(place, np.zeros(classes, np.int64), np.zeros(classes), str(error))
-    return Counted(place, np.bincount(boxes.classes, minlength=classes), cover(pixels, boxes, classes))
-
-
 def photo_rows(counted: Sequence[Counted], names: Names) -> list[Row]:
-    return [
-        {
+    rows = []
+    for one in counted:
+        row: Row = {
             "photo": one.place.photo,
             "plot": one.place.plot,
-            "status": f"failed: {one.error}" if one.error else "ok",
-            **_figures([one], names),
+            "status": FAILED + one.error if one.error else "ok",
         }
-        for one in counted
-    ]
+        rows.append(_with_facts(row | _figures([one], names), one.place.facts))
+    return rows
 
 
 def plot_rows(counted: Sequence[Counted], names: Names) -> list[Row]:
-    plots: dict[str, list[Counted]] = {}
+    """A column of the user's table is kept if it has one value in each plot."""
+    plots: dict[tuple[str, ...], list[Counted]] = {}
     for one in counted:
         if one.place.plot:
-            plots.setdefault(one.place.plot, []).append(one)
-    return [
-        {"plot": plot, "photos": len(own), "photos_failed": sum(bool(one.error) for one in own), **_figures(own, names)}
-        for plot, own in plots.items()
+            plots.setdefault(one.place.plot_key, []).append(one)
+    titles = [
+        title
+        for title in counted[0].place.facts
+        if all(len({one.place.facts[title].casefold() for one in own}) == 1 for own in plots.values())
     ]
+    rows = []
+    for own in plots.values():
+        place, failed = own[0].place, sum(bool(one.error) for one in own)
+        row: Row = {"plot": place.plot, "photos": len(own), "photos_failed": failed, **_figures(own, names)}
+        rows.append(_with_facts(row, {title: place.facts[title] for title in titles}))
+    return rows
+
+
+def summary_columns(rows: Sequence[Row], names: Names) -> tuple[list[str], list[str]]:
+    """Return the columns that tell the rows apart, and those of the main figures."""
+    first, *others = rows[0]
+    design = [title for title in others if tells_plots_apart(title)] if first == "plot" else []
+    return [first, *design], [f"{name}_{figure}" for name in names for figure in ("count", "cover_percent")]
+
+
+def _with_facts(row: Row, facts: Mapping[str, str]) -> Row:
+    """The user's own `weed_count` must not replace ours."""
+    for title, value in facts.items():
+        while title in row:
+            title = f"table_{title}"
+        row[title] = value
+    return row
 
 
 def _figures(photos: Sequence[Counted], names: Names) -> Row:
-    """Rates come from the photos that worked. A count that lacks a photo would be too low, so it is blank."""
+    """Rates come from the photos that worked. A sum that lacks a photo would be too low, so it is blank."""
     good = [one for one in photos if not one.error]
+    is_whole, has_cover = len(good) == len(photos), bool(good) and all(one.cover_method for one in good)
     areas = [one.place.area_m2 for one in good if one.place.area_m2]
     area = sum(areas) if good and len(areas) == len(good) else None
     figures: Row = {"area_m2": area}
+    leaves: Row = {}
     for index, name in enumerate(names):
         count = sum(int(one.counts[index]) for one in good)
-        shares = [one.cover[index] for one in good]
-        figures[f"{name}_count"] = count if len(good) == len(photos) else None
+        share = 0.0
+        if has_cover:
+            share = float(np.average([one.cover[index] for one in good], weights=areas if area else None))
+        figures[f"{name}_count"] = count if is_whole else None
         figures[f"{name}_per_m2"] = count / area if area else None
-        figures[f"{name}_cover_percent"] = (
-            100 * float(np.average(shares, weights=areas if area else None)) if good else None
-        )
-    return figures
+        figures[f"{name}_cover_percent"] = 100 * share if has_cover else None
+        leaves[f"{name}_leaf_cm2"] = share * area * _CM2_PER_M2 if area and has_cover and is_whole else None
+    return figures | leaves | {"cover_method": good[0].cover_method if has_cover else None}

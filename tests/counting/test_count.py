@@ -1,4 +1,5 @@
 import csv
+import datetime
 import os
 import subprocess
 import sys
@@ -6,13 +7,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import blob_model, write
 
 from bindweed_cli import Boxes
-from bindweed_cli.counting.cover import cover
+from bindweed_cli.counting.cover import cover, green_in_boxes
 from bindweed_cli.counting.spreadsheets import format_table
 
 PLOTS = "photo,plot,area_m2\na.png,A,0.5\nb,A,1.5\n=c.png,草 B,\n"
@@ -39,9 +41,8 @@ def test_cover_counts_leaves_and_not_boxes():
     image[30:50, 140:160] = (40, 170, 60)
     image[185:, :50] = (40, 170, 60)  # in no box
     vine = np.count_nonzero(image[:185, :, 1] == 170) - 400
-    assert cover(
-        image, Boxes.of([(0.05, 0.05, 0.95, 0.92), (0.68, 0.13, 0.82, 0.27)], [1, 0]), 2
-    ) * 200**2 == pytest.approx([400, vine], rel=0.2)
+    boxes = Boxes.of([(0.05, 0.05, 0.95, 0.92), (0.68, 0.13, 0.82, 0.27)], [1, 0])
+    assert cover(green_in_boxes(image, boxes), 2) * 200**2 == pytest.approx([400, vine], rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,12 @@ def test_cover_counts_leaves_and_not_boxes():
         PLOTS,
         "\ufeffTrial 7\r\n\r\n" + PLOTS.replace("\n", "\r\n").replace("photo,plot,area_m2", "Photo, Plot ,Area m2"),
         PLOTS.replace(",", "\t"),
+        PLOTS.replace("photo,plot,area_m2", "Filename,Plot ID,Area (m²)"),
+        PLOTS.replace("photo,plot,area_m2", "Image name,plot_no,Quadrat area [cm^2]")
+        .replace("0.5", "5000")
+        .replace("1.5", "15000"),
+        PLOTS.replace("b,A", "./trial/b,a"),
+        PLOTS.replace("a.png", "C:/DCIM/100/a.png").replace("=c", "C:/DCIM/100/=c"),
         PLOTS.replace("a.png", "D:\\x\\trial\\A.PNG") + ",,\n",
     ],
 )
@@ -69,6 +76,74 @@ def test_photos_and_plots(bindweed, trial, table):
         "2",
     )
     assert 1 <= float(weedy["weed_cover_percent"]) / (100 * 2.5 * 64 / 256**2) < 1.6
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_table(bindweed, trial):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the trial"])
+    sheet = book.create_sheet()
+    day = datetime.datetime(2026, 5, 4)
+    for row in (["Trial 7"], [], ["Photo", "Plot", "Area (m2)", "Date"], ["a.png", 1, 0.5, day], ["b", 1.0, 1.5, day]):
+        sheet.append(row)
+    book.save("plots.xlsx")
+    (plot,) = bindweed.json(*trial, "--plots", "plots.xlsx")["plots"]
+    assert (plot["plot"], plot["Date"], plot["weed_per_m2"]) == ("1", "2026-05-04", 2)
+    assert "damaged" in bindweed.error(*trial, "--plots", write("plots.xlsx", Path("plots.xlsx").read_bytes()[:900]))
+
+
+def test_plot_1_of_two_blocks_is_two_plots_and_other_columns_are_kept(bindweed, trial):
+    table = "Block,plot,photo,Herbicide,note,weed_count\nI,1,a,none,wet,7\nII,1,b,early,,7\nII,1,=c,early,dry,7\n"
+    tables = bindweed.json(*trial, "--plots", write("plots.csv", table))
+    assert [
+        (row["Block"], row["Herbicide"], row["weed_count"], row["table_weed_count"]) for row in tables["plots"]
+    ] == [
+        ("II", "early", 3, "7"),
+        ("I", "none", 1, "7"),
+    ]
+    assert [row["note"] for row in tables["photos"]] == ["dry", "wet", ""]
+    assert "note" not in tables["plots"][0]
+
+
+@pytest.mark.parametrize("root", ["", "plots/", "D:\\may\\plots\\", "/moved/elsewhere/"])
+def test_a_missing_photo_never_takes_the_counts_of_its_namesake(bindweed, trial, root):
+    for folder, name in (("plotB", "IMG_1"), ("plotC", "IMG_2")):
+        write(f"plots/{folder}/{name}.png", Path("trial/b.png").read_bytes())
+    table = write("plots.csv", f"photo,plot\n{root}plotB/IMG_1.png,B\n{root}plotB/IMG_2.png,B\n")
+    photos = bindweed.json("count", "plots", *trial[2:], "--plots", table, status=1)["photos"]
+    assert [(row["plot"], row["weed_count"]) for row in photos] == [("B", 3), ("", 3), ("B", None)]
+
+
+def test_a_deep_photo_is_counted_as_the_clean_one_and_a_grey_one_fails(bindweed, trial):
+    clean = cv2.imread("trial/b.png")
+    cv2.imwrite("trial/deep.tif", clean.astype(np.uint16) * 16)
+    cv2.imwrite("trial/grey.png", cv2.cvtColor(clean, cv2.COLOR_BGR2GRAY))
+    cv2.imwrite("trial/grey_as_colour.jpg", cv2.imread("trial/grey.png"))
+    photos = bindweed.json(*trial, status=1)["photos"]
+    assert [row["weed_count"] for row in photos] == [0, 1, 3, 3, None, None]
+    assert photos[3]["weed_cover_percent"] == photos[2]["weed_cover_percent"]
+
+
+def test_raw_files_and_videos_are_named(bindweed, trial):
+    write("trial/d.CR2"), write("trial/e.dng"), write("trial/f.MOV")
+    told = bindweed(*trial).stderr
+    assert "2 pictures in a raw or rare format: trial/d.CR2, trial/e.dng" in told
+    assert "1 video" in told
+
+
+def test_results_inside_the_folder_are_not_counted_again(bindweed, trial):
+    for out in ("trial/found", "trial/deeper/found"):
+        bindweed("detect", "trial", "--out", out, "--model", trial[-1])
+    for _ in range(2):
+        assert len(bindweed.json("count", "trial", "--out", "trial/counts.csv", "--model", trial[-1])["photos"]) == 3
+
+
+def test_names_in_latin_1_or_with_a_line_end_are_counted(bindweed, trial):
+    os.rename("trial/a.png", os.fsdecode(b"trial/S\xfcd.png")), os.rename("trial/b.png", "trial/b\n2.png")
+    for _ in range(2):
+        bindweed(*trial, "--plots", write("plots.csv", 'photo,plot\n"b\n2.png",B\n'))
+    with open("counts.csv", encoding="utf-8-sig", newline="") as file:
+        found = [(row["photo"], row["plot"], row["weed_count"]) for row in csv.DictReader(file)]
+    assert found[1:] == [("trial/S\\udcfcd.png", "", "1"), ("trial/b\n2.png", "B", "3")]
 
 
 def test_semicolons_and_decimal_commas_are_answered_in_kind(bindweed, trial):
@@ -95,11 +170,15 @@ def test_a_failed_or_missing_photo_is_never_a_zero(bindweed, trial):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("file,plot\na.png,A", "header row"),
+        ("name,plot\na.png,A", "header row"),
         (PLOTS + "a.png,B,0.5", "plots.csv:5: trial/a.png is listed twice"),
         (PLOTS.replace("0.5", "half"), "plots.csv:2: area_m2"),
         (PLOTS.replace("0.5", "0,5"), "plots.csv:2: more values"),
         ("photo,plot\nz.png,A", "lists none"),
+        ("photo,plot\nplotB/a.png,A", "lists none"),
+        ("photo,plot,block\na,1,I\nb,1,", "only some rows of plot 1 give its block"),
+        ("photo,plot,area_m2,Area cm2\na,1,1,1", "mean the same"),
+        ("photo;plot;area cm2\na;1;2.500", "thousands or decimals"),
         ("photo,plot\na.png,", "needs a photo and a plot"),
     ],
 )
