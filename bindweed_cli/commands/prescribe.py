@@ -4,7 +4,6 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
-from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.reports.pages import REPORT
 
 _MOST_L_PER_HA = 10_000
@@ -12,7 +11,7 @@ _MOST_L_PER_HA = 10_000
 
 @click.command("prescribe")
 @click.argument("survey", metavar="SURVEY_DIR", type=options.PATH)
-@click.option("--boundary", required=True, type=options.PATH, metavar="FILE", help="The field, as polygons.")
+@click.option("--boundary", required=True, type=options.PATH, metavar="FILE", help="The field, as polygons or ISOXML.")
 @click.option("--spray", "classes", required=True, multiple=True, metavar="CLASS")
 @click.option("--rate", required=True, type=options.Number(0.001, _MOST_L_PER_HA), metavar="L_PER_HA")
 @click.option("--out", required=True, type=options.PATH, metavar="DIR")
@@ -35,7 +34,7 @@ _MOST_L_PER_HA = 10_000
     "--lost-rate",
     type=options.Number(0, _MOST_L_PER_HA),
     metavar="L_PER_HA",
-    help="When the position is lost.  [default: --rate, but 0 with --exclude]",
+    help="When the position is lost.  [default: --rate, but 0 with exclusions or holes]",
 )
 @options.as_json
 def command(
@@ -50,22 +49,16 @@ def command(
     lost_rate: float | None,
     as_json: bool,
 ) -> None:
-    """Turn a survey into a spray map, as a Shapefile and as ISOXML. Ground that was not seen is treated.
+    """Turn a survey into a spray map, as a Shapefile and as ISOXML. Ground not known to be clean is treated.
 
     \b
     Example:
       bindweed prescribe survey --boundary field.geojson --spray weed --rate 200 --out spray_map
     """
     # --help needs no geo extra.
-    from bindweed_cli.field.prescription import figure_rows, write_prescription
-    from bindweed_cli.field.zones import plan_zones
+    from bindweed_cli.field.prescription import PrescriptionSettings, figure_rows, prescribe
 
-    folder = OutputFolder(out, "prescribe")
-    zones = plan_zones(survey, boundary, exclusions, classes, buffer)
-    if lost_rate is None:  # a sprayer that is lost may be over a ditch
-        lost_rate = 0 if exclusions else rate
-    with folder.drafts() as drafts:
-        figures = write_prescription(drafts, zones, rate, lost_rate, cell)
+    figures = prescribe(survey, out, PrescriptionSettings(boundary, classes, rate, exclusions, buffer, cell, lost_rate))
     if as_json:
         print_json(figures)
     else:

@@ -1,24 +1,30 @@
-import os
-import shutil
+from functools import partial
 from pathlib import Path
 
 import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
-from bindweed_cli.core.names import class_numbers
-from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.commands.required_model import required_model
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.model.session import Device
 from bindweed_cli.reports.pages import REPORT
+
+
+def _parse_bands(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    bands = tuple(int(part) if part.strip().isdecimal() else 0 for part in text.split(","))
+    if not len(bands) == len(set(bands) - {0}) == 3:
+        raise click.BadParameter("give the numbers of the red, green and blue bands, such as 3,2,1.")
+    return bands
 
 
 @click.command("survey")
 @click.argument("sources", metavar="ORTHO.tif|PHOTOS...", nargs=-1, required=True)
 @click.option("--out", required=True, type=options.PATH, metavar="DIR")
-@options.model
+@required_model
 @options.weights
 @options.thresh
 @click.option(
@@ -33,6 +39,8 @@ from bindweed_cli.reports.pages import REPORT
     type=options.ABOVE_ZERO,
     help="The ground scale at which the model works.  [default: the model's own]",
 )
+@click.option("--boundary", type=options.PATH, metavar="FILE", help="Survey only this field, as polygons.")
+@click.option("--bands", metavar="R,G,B", callback=_parse_bands, help="A mosaic's bands.  [default: as it names them]")
 @click.option(
     "--height", type=options.ABOVE_ZERO, metavar="M", help="The camera's height above the ground, for photos."
 )
@@ -49,11 +57,13 @@ from bindweed_cli.reports.pages import REPORT
 def command(
     sources: tuple[str, ...],
     out: Path,
-    model: str | None,
+    model: str,
     weights: Path | None,
     thresh: float | None,
     weeds: tuple[str, ...],
     mm_per_pixel: float | None,
+    boundary: Path | None,
+    bands: tuple[int, ...] | None,
     height: float | None,
     heading: float | None,
     cell: float,
@@ -67,35 +77,15 @@ def command(
 
     \b
     Example:
-      bindweed survey field.tif --out survey
+      bindweed survey field.tif --model model --out survey
     """
-    # --help needs no geo extra.
-    from bindweed_cli.field.drone_photos import open_photo
-    from bindweed_cli.field.mosaics import open_mosaic
-    from bindweed_cli.field.survey_files import FILES, write_survey
-    from bindweed_cli.field.surveying import PIECES, STREAMS, Surveyor, WindowWork
+    from bindweed_cli.field.surveying import STREAMS, SurveySettings, survey  # --help needs no geo extra
 
     detector = load(model, weights, device=device, threads=threads_for(STREAMS))
-    names, threshold = detector.names, detector.record.threshold if thresh is None else thresh
-    weed_classes = class_numbers(weeds or (["weed"] if "weed" in names else names), names)
-    sheets = [open_mosaic(path) or open_photo(path, height, heading) for path in list_sources(sources, out)]
-    surveyor = Surveyor(sheets, WindowWork(detector, threshold), mm_per_pixel or detector.record.mm_per_pixel)
-    versions = [(os.path.getsize(sheet.path), os.path.getmtime(sheet.path)) for sheet in sheets]
-    folder = OutputFolder(
-        out,
-        "survey",
-        f"{detector.checksum} {threshold} {versions} {[(job.sheet.path, *job[1:]) for job in surveyor.jobs]}",
-    )
-    folder.claim(FILES)
-    survey = surveyor.join(with_progress(surveyor.pieces(folder, cluster), len(surveyor.jobs), "Surveying"))
-    with folder.drafts() as drafts:
-        facts = write_survey(drafts, survey, surveyor.jobs, names, weed_classes, threshold, cell)
-    shutil.rmtree(out / PIECES)
+    settings = SurveySettings(thresh, weeds, mm_per_pixel, bands, height, heading, boundary, cell, cluster)
+    facts = survey(sources, out, detector, settings, partial(with_progress, label="Surveying"))
     if as_json:
         print_json(vars(facts))
     else:
-        print_table(
-            ("class", "plants", "per m2"),
-            [(name, count, count / survey.seen.area) for name, count in facts.counts.items()],
-        )
-    tell(f"Saw {facts.seen_m2:,.1f} m2. Check {out / REPORT} before you spray.")
+        print_table(("class", "plants", "per m2"), facts.count_rows())
+    tell(f"Saw {facts.seen_m2:,.1f} m2. {facts.verdict()} Check {out / REPORT} before you spray.")

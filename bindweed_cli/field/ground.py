@@ -1,12 +1,12 @@
 """Coordinates: WGS 84 for files, and metres around a place for measuring. They are always float64."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import shapely
-from pyproj import CRS, Transformer
+from pyproj import Transformer
 
 from bindweed_cli.core.boxes import Floats
 
@@ -14,13 +14,20 @@ WGS84 = "EPSG:4326"
 Geometry = Any
 """A shapely geometry, or an array of them."""
 
+# A line that is straight in degrees bends in metres: by 2 cm over a kilometre, but by under 0.2 mm over these.
+_STRAIGHT_M, _STRAIGHT_DEGREES = 50, 0.0005
 
-def reproject(points: Floats, source: Any, target: Any) -> Floats:
+_transformer = lru_cache(16)(Transformer.from_crs)
+
+
+def reproject(points: Floats, source: str, target: str) -> Floats:
     """Move (n, 2) points, east first, between coordinate systems."""
-    return np.column_stack(Transformer.from_crs(source, target, always_xy=True).transform(*points.T))
+    if source == target:
+        return points
+    return np.column_stack(_transformer(source, target, always_xy=True).transform(*points.T))
 
 
-def reproject_shape(shape: Geometry, source: Any, target: Any) -> Geometry:
+def reproject_shape(shape: Geometry, source: str, target: str) -> Geometry:
     return shapely.transform(shape, lambda points: reproject(points, source, target))
 
 
@@ -31,9 +38,9 @@ class Local:
     longitude: float
     latitude: float
 
-    @cached_property
-    def crs(self) -> CRS:
-        return CRS(proj="tmerc", lon_0=self.longitude, lat_0=self.latitude, datum="WGS84")
+    @property
+    def crs(self) -> str:
+        return f"+proj=tmerc +lon_0={self.longitude:.12f} +lat_0={self.latitude:.12f} +datum=WGS84 +type=crs"
 
     def metres(self, shape: Geometry) -> Geometry:
         return reproject_shape(shape, WGS84, self.crs)
@@ -41,8 +48,45 @@ class Local:
     def degrees(self, shape: Geometry) -> Geometry:
         return reproject_shape(shape, self.crs, WGS84)
 
+    def area_in_metres(self, shape: Geometry) -> Geometry:
+        return area_of(self.metres(shapely.segmentize(polygons(shape), _STRAIGHT_DEGREES)))
+
+    def area_in_degrees(self, shape: Geometry) -> Geometry:
+        return area_of(self.degrees(shapely.segmentize(polygons(shape), _STRAIGHT_M)))
+
+
+def single_parts(shape: Geometry) -> Geometry:
+    """Return the points, lines and polygons in any geometry or array, as an array."""
+    parts = shapely.get_parts(shape)
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts = shapely.get_parts(parts)
+    return parts
+
 
 def polygons(shape: Geometry) -> Geometry:
-    """Return the valid polygons of any geometry, as an array. A self-crossing outline keeps all its ground."""
-    parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(shape)))
-    return parts[(shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)]
+    """Return the polygons in any geometry, each made valid on its own, as an array. They may overlap."""
+    parts = single_parts(shape)
+    parts = parts[shapely.get_type_id(parts) == shapely.GeometryType.POLYGON]
+    for index in np.flatnonzero(~shapely.is_valid(parts)):
+        parts[index] = _repaired(parts[index])
+    parts = single_parts(parts)
+    return parts[shapely.area(parts) > 0]
+
+
+def area_of(shape: Geometry) -> Geometry:
+    """Return all the ground that any polygon in a geometry covers, as one multipolygon."""
+    return shapely.MultiPolygon(list(shapely.get_parts(shapely.disjoint_subset_union_all(polygons(shape)))))
+
+
+def _repaired(polygon: Geometry) -> Geometry:
+    """Keep what the outline goes round, less what any hole does. `make_valid` cancels ground that is circled twice."""
+    outline, *holes = map(_circled, shapely.get_rings(polygon))
+    return outline.difference(shapely.union_all(holes))
+
+
+def _circled(ring: Geometry) -> Geometry:
+    faces = shapely.get_parts(shapely.polygonize([shapely.node(ring)]))
+    corners = shapely.get_coordinates(ring) @ (1, 1j)
+    inside = shapely.get_coordinates(shapely.point_on_surface(faces)) @ (1, 1j)
+    turns = np.array([np.angle((corners[1:] - point) / (corners[:-1] - point)).sum() for point in inside])
+    return shapely.union_all(faces[np.abs(turns) > np.pi])

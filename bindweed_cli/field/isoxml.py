@@ -13,6 +13,7 @@ from affine import Affine
 from bindweed_cli import __version__
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.field.boundaries import Field
 from bindweed_cli.field.ground import Geometry, polygons
 from bindweed_cli.field.zones import Zones
 
@@ -29,43 +30,44 @@ class Grid:
     cell_north: float
     rates: Floats | Flags  # L/ha; the southern row first, west to east
 
+    def rates_at(self, degrees: Floats) -> Floats | Flags:
+        """Look up (n, 2) places within the grid."""
+        columns, rows = ((degrees - (self.west, self.south)) / (self.cell_east, self.cell_north)).astype(int).T
+        return self.rates[rows, columns]
+
 
 def treated_cells(zones: Zones, cell_m: float) -> Grid:
     """Mark the cells that touch a zone, have their centre in the field, and touch no exclusion."""
-    field, treated, excluded = (zones.place.degrees(one) for one in (zones.field, zones.treated, zones.excluded))
-    west, south, east, north = field.bounds
+    place = zones.field.place
+    west, south, east, north = place.area_in_degrees(zones.field.outline).bounds
     west, south = (math.floor(value * 1e9) / 1e9 for value in (west, south))  # the schema allows nine decimals
-    origin, step = shapely.get_coordinates(zones.place.degrees(shapely.points([(0, 0), (cell_m, cell_m)])))
+    origin, step = shapely.get_coordinates(place.degrees(shapely.points([(0, 0), (cell_m, cell_m)])))
     cell_east, cell_north = (step - origin).tolist()
     shape = math.ceil((north - south) / cell_north), math.ceil((east - west) / cell_east)
     if math.prod(shape) > _MOST_CELLS:
         raise BindweedError(f"The grid would have more than {_MOST_CELLS:,} cells. Raise --cell.")
+    transform = Affine(cell_east, 0, west, 0, cell_north, south)
 
     def cells(area: Geometry, *, touching: bool) -> Flags:
-        transform, parts = Affine(cell_east, 0, west, 0, cell_north, south), list(polygons(area))
-        return (
-            rasterio.features.rasterize(parts, shape, transform=transform, all_touched=touching, dtype="uint8") > 0
-            if parts
-            else np.zeros(shape, bool)
-        )
+        parts = list(polygons(place.area_in_degrees(area)))
+        if not parts:
+            return np.zeros(shape, bool)
+        return rasterio.features.rasterize(parts, shape, transform=transform, all_touched=touching, dtype="uint8") > 0
 
-    return Grid(
-        west,
-        south,
-        cell_east,
-        cell_north,
-        cells(treated, touching=True) & cells(field, touching=False) & ~cells(excluded, touching=True),
-    )
+    marked = cells(zones.treated, touching=True) & cells(zones.field.outline, touching=False)
+    # GDAL passes over a cell that an edge enters by less than a hundredth of its side.
+    marked &= ~cells(zones.field.excluded.buffer(cell_m / 50), touching=True)
+    return Grid(west, south, cell_east, cell_north, marked)
 
 
-def write_task(folder: Path, grid: Grid, zones: Zones, lost_rate: float) -> None:
+def write_task(folder: Path, grid: Grid, field: Field, lost_rate: float) -> None:
     """Write the task. Outside the field, and by default, the rate is zero."""
     values = (grid.rates * _UNITS_PER_L_PER_HA).round().astype("<i4")
     maker = {"ManagementSoftwareManufacturer": "bindweed", "ManagementSoftwareVersion": __version__}
     root = Element("ISO11783_TaskData", maker, VersionMajor="3", VersionMinor="3", DataTransferOrigin="1")
-    field = SubElement(root, "PFD", A="PFD1", C="bindweed field", D=str(round(zones.field.area)))
-    for polygon in polygons(zones.place.degrees(zones.field)):
-        boundary = SubElement(field, "PLN", A="1")
+    partfield = SubElement(root, "PFD", A="PFD1", C="bindweed field", D=str(round(field.allowed.area)))
+    for polygon in polygons(field.place.area_in_degrees(field.allowed)):
+        boundary = SubElement(partfield, "PLN", A="1")
         for ring in (polygon.exterior, *polygon.interiors):
             line = SubElement(boundary, "LSG", A="1" if ring == polygon.exterior else "2")
             for longitude, latitude in ring.coords:

@@ -2,43 +2,67 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import Any
 
 import cv2
 import numpy as np
 import rasterio
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.enums import MaskFlags, Resampling
 
 from bindweed_cli.core.boxes import Flags
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.detect.tiles import Window
+from bindweed_cli.field.bands import Bands, looks_like_a_field, named_bands, unknown_bands
 from bindweed_cli.field.sheets import Sheet
+from bindweed_cli.imaging.depth import bit_depth, to_8_bits
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
 
+_POSITION_ERROR_M = 0.5
 _GDAL_CACHE_BYTES = 2**26
 _FILLER_SIDE = 15  # a smaller patch is a shadow or a glint
+_SAMPLES, _SAMPLE_SIDE = 24, 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mosaic(Sheet):
-    bands: tuple[int, ...]  # blue, green, red
-    white: int
+    bands: Bands
+    bits: int = 8
 
     def read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
-        if (read := self._read(window, size)) is None:
+        stored = self._stored(window, size)
+        if stored is None:
             return None
-        pixels, has_data = cv2.merge(list(read[0])), read[1]
+        pixels, has_data = stored
         if pixels.dtype != np.uint8:
-            pixels = cv2.convertScaleAbs(pixels, alpha=255 / self.white)
-        if _filler(np.ascontiguousarray(pixels[::_FILLER_SIDE, ::_FILLER_SIDE])).any():
-            has_data &= cv2.morphologyEx(_filler(pixels), cv2.MORPH_OPEN, np.ones((_FILLER_SIDE,) * 2, np.uint8)) == 0
-        if not has_data.all():
-            pixels[~has_data] = 128
+            pixels = to_8_bits(pixels, self.bits)
+        _clear_filler(has_data, pixels)
+        if has_data.all():
+            return pixels, has_data
+        pixels[~has_data] = 128
         return (pixels, has_data) if has_data.any() else None
 
-    def _read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
+    def samples(self) -> Iterator[tuple[Image, Flags]]:
+        """Yield a few scattered windows as they are stored, and where they show ground."""
+        width, height = self.size
+        corners = list(product(range(0, width, _SAMPLE_SIDE), range(0, height, _SAMPLE_SIDE)))
+
+        def with_ground() -> Iterator[tuple[Image, Flags]]:
+            for left, top in np.random.default_rng(0).permutation(corners).tolist():
+                size = min(_SAMPLE_SIDE, width - left), min(_SAMPLE_SIDE, height - top)
+                stored = self._stored((left, top, left + size[0], top + size[1]), size)
+                if stored is not None:
+                    pixels, has_data = stored
+                    has_data &= ~_has_filler_colour(pixels)
+                    if has_data.any():
+                        yield pixels, has_data
+
+        return islice(with_ground(), _SAMPLES)
+
+    def _stored(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
         left, top, right, bottom = window
         area: dict[str, Any] = {"window": ((top, bottom), (left, right)), "out_shape": size[::-1]}
         resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
@@ -47,72 +71,78 @@ class Mosaic(Sheet):
             with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(self.path) as file:
                 if _is_hole(file, window):
                     return None
-                has_mask = MaskFlags.all_valid not in file.mask_flag_enums[0]
-                has_data = file.read_masks(self.bands, **area).any(axis=0) if has_mask else np.ones(size[::-1], bool)
-                return (file.read(self.bands, resampling=resampling, **area), has_data) if has_data.any() else None
+                has_data = np.ones(size[::-1], bool)
+                if MaskFlags.all_valid not in file.mask_flag_enums[self.bands[0] - 1]:
+                    has_data = file.read_masks(self.bands, **area).any(axis=0)
+                if not has_data.any():
+                    return None
+                return cv2.merge(list(file.read(self.bands[::-1], resampling=resampling, **area))), has_data
         except rasterio.RasterioIOError:
             raise BindweedError(
                 f"{self.path} is cut short or damaged near pixel {left},{top}. Export it again."
             ) from None
 
 
-def _filler(pixels: Image) -> Image:
-    """Mark pure black and pure white, with which mosaics without a mask fill their corners."""
-    return cv2.bitwise_or(*(cv2.inRange(pixels, (level,) * 3, (level,) * 3) for level in (0, 255)))
+def _has_filler_colour(pixels: Image) -> Flags:
+    """Mark greys, from black to white, and colours that hold no green."""
+    blue, green, red = cv2.split(pixels)
+    return ((blue == green) & (green == red)) | (green == 0)
+
+
+def _clear_filler(has_data: Flags, pixels: Image) -> None:
+    """Unmark the patches of one flat colour with which mosaics that have no mask fill their corners."""
+
+    def flat_filler(some: Image, side: int) -> Image:
+        square, green = np.ones((side, side), np.uint8), np.ascontiguousarray(some[..., 1])
+        is_flat = cv2.morphologyEx(green, cv2.MORPH_GRADIENT, square) == 0
+        return cv2.dilate(cv2.erode(_has_filler_colour(some).view(np.uint8), square) * is_flat, square)
+
+    step = _FILLER_SIDE // 2  # a look at these few spares most windows the rest
+    if flat_filler(np.ascontiguousarray(pixels[::step, ::step]), 2).any():
+        has_data &= flat_filler(pixels, _FILLER_SIDE) == 0
 
 
 def _is_hole(file: Any, window: Window) -> bool:
     """Tell whether a sparse file stores none of a window's blocks."""
     left, top, right, bottom = window
     height, width = file.block_shapes[0]
-    blocks = (
-        (x, y)
-        for y in range(top // height, (bottom - 1) // height + 1)
-        for x in range(left // width, (right - 1) // width + 1)
-    )
+    blocks = product(range(left // width, (right - 1) // width + 1), range(top // height, (bottom - 1) // height + 1))
     return not any(file.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", 1) for x, y in blocks)
 
 
-def open_mosaic(path: str) -> Mosaic | None:
+def open_mosaic(path: str, bands: Bands | None = None) -> Mosaic | None:
     """Return a GeoTIFF as a sheet, or None for any other photo."""
     if not path.lower().endswith((".tif", ".tiff")):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"), rasterio.open(path, driver="GTiff") as file:
-            if not file.crs:
-                return None
-            colours = (ColorInterp.blue, ColorInterp.green, ColorInterp.red)
-            bands = (
-                tuple(file.colorinterp.index(one) + 1 for one in colours)
-                if set(colours) <= set(file.colorinterp)
-                else (3, 2, 1)
-            )
-            if file.count < 3 or file.dtypes[0] not in ("uint8", "uint16"):
-                raise BindweedError(
-                    f"{path} has {file.count} bands of {file.dtypes[0]}. Export it as RGB, in 8 or 16 bits."
-                )
-            if not (file.crs.is_geographic or file.crs.is_projected):
-                raise BindweedError(
-                    f"{path} has local coordinates, which are tied to no place. Export it in UTM or WGS 84."
-                )
-            mosaic = Mosaic(
-                os.path.abspath(path), (file.width, file.height), file.transform, file.crs.to_wkt(), 0.5, bands, 255
-            )
-            is_deep = file.dtypes[0] == "uint16"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with rasterio.open(path, driver="GTiff") as file:
+                return _mosaic(file, bands) if file.crs else None
     except rasterio.RasterioIOError:
         raise BindweedError(f"{path} is not a GeoTIFF that can be read.") from None
-    return replace(mosaic, white=_white_level(mosaic)) if is_deep else mosaic
 
 
-def _white_level(mosaic: Mosaic) -> int:
-    """Find how many of the 16 bits the camera used, from a sample of windows."""
-    (width, height), side, brightest, sampled = mosaic.size, 1024, 255, 0
-    corners = [(left, top) for top in range(0, height, side) for left in range(0, width, side)]
-    for left, top in np.random.default_rng(0).permutation(corners).tolist():
-        if (read := mosaic._read((left, top, min(width, left + side), min(height, top + side)), (256, 256))) and read[
-            0
-        ].any():
-            brightest, sampled = max(brightest, int(np.quantile(read[0][:, read[1]], 0.999))), sampled + 1
-        if sampled == 16:
-            break
-    return 2 ** brightest.bit_length() - 1
+def _mosaic(file: Any, bands: Bands | None) -> Mosaic:
+    path, kind = file.name, file.dtypes[0]
+    if file.count < 3 or kind not in ("uint8", "uint16"):
+        raise BindweedError(f"{path} has {plural(file.count, 'band')} of {kind}. Export it as RGB, in 8 or 16 bits.")
+    if not (file.crs.is_geographic or file.crs.is_projected):
+        raise BindweedError(f"{path} has local coordinates, which are tied to no place. Export it in UTM or WGS 84.")
+    if bands and max(bands) > file.count:
+        raise BindweedError(f"{path} has no band {max(bands)}: it has {file.count}.")
+    bands = bands or named_bands(file)
+    size, to_crs = (file.width, file.height), np.reshape(tuple(file.transform), (3, 3))
+    mosaic = Mosaic(os.path.abspath(path), size, to_crs, file.crs.to_wkt(), _POSITION_ERROR_M, bands or (1, 2, 3))
+    if kind == "uint8" and bands:
+        return mosaic
+    samples = list(mosaic.samples())
+    if kind == "uint16" and samples:
+        ground = np.concatenate([pixels[::2, ::2][has_data[::2, ::2]] for pixels, has_data in samples])
+        # The brightest few may be blends of the ground and its filler.
+        mosaic = replace(mosaic, bits=bit_depth(np.sort(ground, axis=None)[: ground.size * 999 // 1000]))
+    if not bands:
+        if not any(looks_like_a_field(to_8_bits(pixels, mosaic.bits)) for pixels, _ in samples):
+            raise unknown_bands(file)
+        notes.info(f"{path} does not name its bands. They are read as red, green and blue, which its colours bear out.")
+    return mosaic

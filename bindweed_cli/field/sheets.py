@@ -1,37 +1,43 @@
 """A picture whose place on the ground is known."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from affine import Affine
+import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.detect.tiles import Window
-from bindweed_cli.field.ground import WGS84, Local, reproject
-from bindweed_cli.imaging.images import Image, read_photo, resize
+from bindweed_cli.field.ground import WGS84, Geometry, Local, reproject
+from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sheet:
     path: str
     size: Size
-    transform: Affine  # from pixels to `crs`
-    crs: Any
+    to_crs: Floats  # 3 by 3, from pixels. A tilted photo needs the last row.
+    crs: str
     position_error_m: float  # what is usual without RTK or ground control
 
-    def locate(self, pixels: Floats, crs: Any = WGS84) -> Floats:
-        return reproject(
-            pixels @ np.array(self.transform.column_vectors[:2]) + self.transform.column_vectors[2], self.crs, crs
-        )
+    def locate(self, pixels: Floats, crs: str = WGS84) -> Floats:
+        scaled = pixels @ self.to_crs[:, :2].T + self.to_crs[:, 2]
+        return reproject(scaled[:, :2] / scaled[:, 2:], self.crs, crs)
 
-    @property
+    def corners(self, window: Window, crs: str) -> Floats:
+        """Locate a window's corners, clockwise from its top left."""
+        left, top, right, bottom = window
+        return self.locate(np.array([(left, top), (right, top), (right, bottom), (left, bottom)]), crs)
+
+    def footprint(self, place: Local) -> Geometry:
+        return shapely.polygons(self.corners((0, 0, *self.size), place.crs))
+
+    @cached_property
     def place(self) -> Local:
         return Local(*self.locate(np.array([self.size]) / 2)[0].tolist())
 
-    @property
+    @cached_property
     def mm_per_pixel(self) -> Floats:
         """Across and down. They differ in a mosaic whose pixels are square in degrees."""
         centre, *steps = self.locate(np.array(self.size) / 2 + np.array([(0, 0), (1, 0), (0, 1)]), self.place.crs)
@@ -39,8 +45,4 @@ class Sheet:
 
     def read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
         """Return a window's BGR bytes at `size`, and where they show ground. None if none do."""
-        left, top, right, bottom = window
-        return resize(_photo(self.path)[top:bottom, left:right], size), np.ones(size[::-1], bool)
-
-
-_photo = lru_cache(2)(read_photo)
+        raise NotImplementedError

@@ -1,33 +1,49 @@
-"""A survey's folder: plants, seen ground, a density raster and a report."""
+"""A survey's folder: plants, seen ground, unexplained vegetation, a density raster and a page."""
 
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import rasterio
 import rasterio.features
 import shapely
 from affine import Affine
 
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.boxes import Floats, Ints
+from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_json
 from bindweed_cli.core.names import Names
-from bindweed_cli.field.ground import WGS84, Geometry, polygons, reproject
-from bindweed_cli.field.maps import draw_map
-from bindweed_cli.field.surveying import Job, Survey
+from bindweed_cli.field.ground import WGS84, Geometry, Local, polygons, reproject
+from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Frame
 from bindweed_cli.field.vectors import write_features
-from bindweed_cli.imaging.images import encode_jpeg
 from bindweed_cli.reports import pages
 
-PLANTS, SEEN, DENSITY, FACTS = "plants.geojson", "seen.geojson", "density.tif", "survey.json"
-FILES = (PLANTS, SEEN, DENSITY, FACTS, pages.REPORT)
-VERSION = 1
+PLANTS, SEEN, UNEXPLAINED = "plants.geojson", "seen.geojson", "unexplained.geojson"
+DENSITY, FACTS, PICTURES = "density.tif", "survey.json", "pictures.json"
+FILES = (PLANTS, SEEN, UNEXPLAINED, DENSITY, FACTS, PICTURES, pages.REPORT)
+VERSION = 2  # adds unexplained vegetation, and the pictures
 _MOST_CELLS = 50_000_000
-_SAMPLES, _SAMPLE_SIDE, _SAMPLE_TRIES = 9, 320, 300
-_CROP_COLOURS, _WEED_COLOURS = ("#2b8cbe", "#41ab5d", "#807dba"), ("#e34a1c", "#c51b8a", "#8c510a")
+
+Sample = tuple[str, bytes]
+"""A caption and a JPEG."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What was found, in metres around `place`."""
+
+    place: Local
+    plants: Any  # see findings.Plants
+    seen: Geometry
+    unexplained: Geometry  # patches
+    vegetation_m2: float
+    unexplained_m2: float
+    position_error_m: float
 
 
 @dataclass
@@ -38,6 +54,27 @@ class Facts:
     position_error_m: float
     seen_m2: float
     counts: dict[str, int]
+    vegetation_m2: float | None = None  # format 1 measured neither
+    unexplained_m2: float | None = None
+
+    def count_rows(self) -> list[tuple[str, int, float]]:
+        return [(name, count, count / self.seen_m2) for name, count in self.counts.items()]
+
+    def verdict(self) -> str:
+        if not self.vegetation_m2:
+            return "Nothing there is clearly green, so the model could not be checked against it."
+        return f"{(self.unexplained_m2 or 0) / self.vegetation_m2:.1%} of the clear vegetation is unexplained."
+
+
+@dataclass
+class Pictures:
+    """What the pages show. It is stored, since `prescribe` may run far from the mosaic."""
+
+    imagery: bytes  # a JPEG
+    corners: list[tuple[float, float]]  # its corners in WGS 84, clockwise from the top left
+    plants: dict[str, list[Sample]]  # by class
+    unexplained: list[Sample]
+    clean: list[Sample]
 
 
 def read_facts(folder: Path) -> Facts:
@@ -51,35 +88,45 @@ def read_facts(folder: Path) -> Facts:
     return facts
 
 
+def read_pictures(folder: Path) -> Pictures | None:
+    return read_json(folder / PICTURES, Pictures, "a survey's pictures") if (folder / PICTURES).is_file() else None
+
+
 def write_survey(
     folder: Path,
     survey: Survey,
-    jobs: Sequence[Job],
+    pictures: Pictures,
+    frame: Frame,
     names: Names,
     weeds: Sequence[int],
     threshold: float,
     cell_m: float,
 ) -> Facts:
-    counts = dict(zip(names, np.bincount(survey.classes, minlength=len(names)).tolist(), strict=True))
-    error = max(job.sheet.position_error_m for job in jobs)
-    facts = Facts(VERSION, list(names), threshold, error, round(survey.seen.area, 3), counts)
+    plants, place = survey.plants, survey.place
+    counts = dict(zip(names, np.bincount(plants["class"], minlength=len(names)).tolist(), strict=True))
+    seen, vegetation, unexplained = np.round(
+        [survey.seen.area, survey.vegetation_m2, survey.unexplained_m2], 6
+    ).tolist()
+    facts = Facts(VERSION, list(names), threshold, survey.position_error_m, seen, counts, vegetation, unexplained)
     columns = {
-        "class": np.array(names, object)[survey.classes],
-        "score": survey.scores.round(4),
-        "radius_m": survey.radii.round(4),
+        "class": np.array(names, object)[plants["class"]],
+        "score": plants["score"].round(4),
+        "radius_m": plants["radius"].round(4),
     }
-    write_features(
-        folder / PLANTS, shapely.points(reproject(survey.points, survey.place.crs, WGS84).round(10)), "Point", columns
-    )
-    write_features(folder / SEEN, polygons(survey.place.degrees(survey.seen)), "Polygon", {})
+    points = shapely.points(reproject(plants["point"], place.crs, WGS84).round(10))
+    write_features(folder / PLANTS, points, "Point", columns)
+    write_features(folder / SEEN, polygons(place.degrees(survey.seen)), "Polygon", {})
+    patches = shapely.transform(place.degrees(survey.unexplained), lambda corners: corners.round(10))
+    write_features(folder / UNEXPLAINED, patches, "Polygon", {})
     _write_density(folder / DENSITY, survey, weeds, cell_m)
-    (folder / pages.REPORT).write_bytes(_report(survey, jobs, facts, weeds))
+    (folder / PICTURES).write_bytes(msgspec.json.encode(pictures))
+    (folder / pages.REPORT).write_bytes(_page(survey, pictures, frame, facts, [names[one] for one in weeds]))
     (folder / FACTS).write_text(json.dumps(vars(facts), indent=1))
     return facts
 
 
 def _write_density(path: Path, survey: Survey, weeds: Sequence[int], cell_m: float) -> None:
-    """Write weeds per square metre of each cell, with NaN where nothing was seen."""
+    """Write weeds per square metre of each cell. A cell with none is NaN unless it is known to be clean."""
     west, south, east, north = survey.seen.bounds
     shape = math.ceil((north - south) / cell_m), math.ceil((east - west) / cell_m)
     if math.prod(shape) > _MOST_CELLS:
@@ -87,71 +134,47 @@ def _write_density(path: Path, survey: Survey, weeds: Sequence[int], cell_m: flo
             f"The density raster would have more than {_MOST_CELLS:,} cells. "
             "Raise --cell, or survey one field at a time."
         )
+
+    def cells(points: Floats) -> tuple[Ints, Ints]:
+        columns, rows = (
+            ((points - (west, north)) / (cell_m, -cell_m)).clip(0, np.subtract(shape[::-1], 1)).astype(int).T
+        )
+        return rows, columns
+
     transform = Affine(cell_m, 0, west, 0, -cell_m, north)
     is_seen = rasterio.features.rasterize([survey.seen], shape, transform=transform, all_touched=True, dtype="uint8")
     density = np.where(is_seen, np.float32(0), np.float32("nan"))
-    x, y = survey.points[np.isin(survey.classes, weeds)].T
-    cells = (
-        ((north - y) / cell_m).clip(0, shape[0] - 1).astype(int),
-        ((x - west) / cell_m).clip(0, shape[1] - 1).astype(int),
-    )
-    density[cells] = 0
-    np.add.at(density, cells, 1 / cell_m**2)
-    with rasterio.open(
-        path,
-        "w",
-        "GTiff",
-        *shape[::-1],
-        1,
-        survey.place.crs.to_wkt(),
-        transform,
-        "float32",
-        math.nan,
-        compress="deflate",
-    ) as file:
+    if len(survey.unexplained):
+        rasterio.features.rasterize(
+            survey.unexplained, out=density, transform=transform, all_touched=True, default_value=np.nan
+        )
+    infested = cells(survey.plants["point"][np.isin(survey.plants["class"], weeds)])
+    density[infested] = 0
+    np.add.at(density, infested, 1 / cell_m**2)
+    form = {"crs": survey.place.crs, "transform": transform, "nodata": math.nan, "compress": "deflate"}
+    with rasterio.open(path, "w", "GTiff", *shape[::-1], count=1, dtype="float32", **form) as file:
         file.write(density, 1)
         file.descriptions = ("weeds per square metre",)
 
 
-def _report(survey: Survey, jobs: Sequence[Job], facts: Facts, weeds: Sequence[int]) -> bytes:
-    points = {
-        name: (
-            survey.points[survey.classes == index],
-            (_WEED_COLOURS if index in weeds else _CROP_COLOURS)[(weeds.index(index) if index in weeds else index) % 3],
-        )
-        for index, name in enumerate(facts.names)
-        if facts.counts[name]
-    }
-    place = survey.place
-    counts = [(name, f"{count:,}", count / survey.seen.area) for name, count in facts.counts.items()]
-    chart = draw_map({"ground that was seen": (survey.seen, "#e6dcc8")}, points)
-    names, clean = [facts.names[one] for one in weeds], _clean_samples(survey, jobs, weeds)
-    return pages.render("survey.html", facts=facts, place=place, counts=counts, map=chart, weeds=names, clean=clean)
-
-
-def _clean_samples(survey: Survey, jobs: Sequence[Job], weeds: Sequence[int]) -> list[tuple[str, bytes]]:
-    is_weed = np.isin(survey.classes, weeds)
-    found, rng, samples = shapely.STRtree(shapely.points(survey.points[is_weed])), np.random.default_rng(0), []
-    shown: list[Geometry] = []
-    for index in np.resize(rng.permutation(len(jobs)), max(len(jobs), _SAMPLE_TRIES)).tolist():
-        sheet, window, size = jobs[index]
-        extent = np.subtract(window[2:], window[:2])
-        sides = np.maximum(1, np.minimum(extent, _SAMPLE_SIDE * extent // size))
-        start = window[:2] + rng.integers(extent - sides, endpoint=True)
-        patch = shapely.polygons(
-            sheet.locate(start + sides * np.array([(0, 0), (1, 0), (1, 1), (0, 1)]), survey.place.crs)
-        )
-        is_clean = (
-            survey.seen.contains(patch)
-            and not len(found.query(patch, "intersects"))
-            and not shapely.intersects(shown, patch).any()
-        )
-        if is_clean and (
-            read := sheet.read(tuple(np.append(start, start + sides).tolist()), (_SAMPLE_SIDE, _SAMPLE_SIDE))
-        ):
-            centre = survey.place.degrees(patch.centroid)
-            samples.append((f"{centre.y:.7f}, {centre.x:.7f}", encode_jpeg(read[0], 80)))
-            shown.append(patch)
-            if len(samples) == _SAMPLES:
-                break
-    return samples
+def _page(survey: Survey, pictures: Pictures, frame: Frame, facts: Facts, weeds: Sequence[str]) -> bytes:
+    layers = []
+    crops = [name for name in facts.names if name not in weeds]
+    for names, colours in ((crops, CROP_COLOURS), (weeds, WEED_COLOURS)):
+        present = [name for name in names if facts.counts[name]]
+        for turn, colour in enumerate(colours[: len(present)]):  # classes share colours when there are many
+            sharing = present[turn :: len(colours)]
+            plants = survey.plants[np.isin(survey.plants["class"], [facts.names.index(name) for name in sharing])]
+            layers.append(frame.plants(some_of(sharing), colour, plants["point"], plants["radius"]))
+    if len(survey.unexplained):
+        layers.append(frame.areas("unexplained vegetation", UNEXPLAINED_COLOUR, survey.unexplained, 70))
+    return pages.render(
+        "survey.html",
+        facts=facts,
+        place=survey.place,
+        frame=frame,
+        imagery=pictures.imagery,
+        layers=layers,
+        pictures=pictures,
+        weeds=weeds,
+    )

@@ -1,154 +1,174 @@
-"""Finding every plant on georeferenced pictures, and the ground that was seen."""
+"""The survey: every plant on georeferenced pictures, the ground that was seen, and what the model cannot explain."""
 
-import io
-from collections.abc import Iterator, Sequence
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from pathlib import Path
 
-import cv2
 import numpy as np
-import rasterio.features
 import shapely
-from affine import Affine
 
-from bindweed_cli.core.boxes import Boxes, Floats, Ints
 from bindweed_cli.core.cluster import spread
-from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.names import class_numbers
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.tiles import Tiling, Window
-from bindweed_cli.field.ground import Geometry, Local, polygons
+from bindweed_cli.detect.sources import list_sources
+from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.field.bands import Bands
+from bindweed_cli.field.boundaries import read_field
+from bindweed_cli.field.drone_photos import DronePhoto, open_photo
+from bindweed_cli.field.findings import Findings, join
+from bindweed_cli.field.ground import Geometry, Local, area_of
+from bindweed_cli.field.maps import Frame
+from bindweed_cli.field.mosaics import open_mosaic
+from bindweed_cli.field.pictures import Overview, take_pictures
+from bindweed_cli.field.pieces import PIECES, Piece, Task, WindowWork
+from bindweed_cli.field.repeats import without_repeats
 from bindweed_cli.field.sheets import Sheet
-from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.field.survey_files import FILES, Facts, Survey, write_survey
 
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
 _MOST_ENLARGEMENT = 4
 _NEAR_ENOUGH = 0.05  # resampling by less would only blur
-_SEEN_CELL = 8  # network pixels
-_SAME_PLANT_M = 0.2
-PIECES = ".pieces-1"  # the number is this format's version
+_MOST_UNEXPLAINED = 0.5  # of the clear vegetation
+_BARE = 2e-5  # of the ground: so little unexplained vegetation says nothing about the model
 
-
-class Piece(NamedTuple):
-    """One window's result."""
-
-    boxes: Boxes
-    seen: Geometry  # in the sheet's pixels
-
-    def to_bytes(self) -> bytes:
-        np.savez(file := io.BytesIO(), seen=np.frombuffer(shapely.to_wkb(self.seen), np.uint8), **vars(self.boxes))
-        return file.getvalue()
-
-    @staticmethod
-    def from_bytes(data: bytes) -> "Piece":
-        with np.load(io.BytesIO(data)) as arrays:
-            return Piece(
-                Boxes(arrays["xyxy"], arrays["classes"], arrays["scores"]), shapely.from_wkb(arrays["seen"].tobytes())
-            )
-
-
-class Job(NamedTuple):
-    sheet: Sheet
-    window: Window
-    size: Size  # as the network sees it
+Progress = Callable[[Iterator[Piece], int], Iterator[Piece]]
 
 
 @dataclass(frozen=True)
-class WindowWork:
-    detector: Detector
-    threshold: float
-
-    def __call__(self, job: Job) -> Piece:
-        if (read := job.sheet.read(job.window, job.size)) is None:
-            return Piece(Boxes.of(), shapely.Polygon())
-        (pixels, has_data), (left, top, right, bottom) = read, job.window
-        boxes = self.detector.at_size(job.size)(pixels, self.threshold).clipped()
-        x, y = (boxes.cxcywh[:, :2] * job.size).astype(int).T
-        if has_data.all():
-            return Piece(boxes, shapely.box(*job.window))
-        # A cell counts as seen only if all of it was.
-        cells = (max(1, job.size[0] // _SEEN_CELL), max(1, job.size[1] // _SEEN_CELL))
-        whole = (cv2.resize(has_data.astype(np.float32), cells, interpolation=cv2.INTER_AREA) > 0.999).astype(np.uint8)
-        to_sheet = Affine.translation(left, top) @ Affine.scale((right - left) / cells[0], (bottom - top) / cells[1])
-        shapes = [shapely.geometry.shape(one) for one, _ in rasterio.features.shapes(whole, whole, transform=to_sheet)]
-        return Piece(boxes[has_data[y, x]], shapely.union_all(shapes))
+class SurveySettings:
+    threshold: float | None = None  # the model's own
+    weeds: Sequence[str] = ()  # the class `weed`, or else every class
+    mm_per_pixel: float | None = None  # at which the model works; its own
+    bands: Bands | None = None
+    height_m: float | None = None
+    heading: float | None = None
+    boundary: Path | None = None
+    cell_m: float = 1.0  # of the density raster
+    cluster: str | None = None
 
 
-@dataclass(frozen=True)
-class Survey:
-    """Plants and seen ground, in metres around `place`."""
+def survey(
+    sources: Sequence[str],
+    out: Path,
+    detector: Detector,
+    settings: SurveySettings,
+    progress: Progress = lambda pieces, count: pieces,
+) -> Facts:
+    """Survey GeoTIFFs or geotagged photos into a folder. A killed run carries on when it is called again."""
+    names = detector.names
+    threshold = detector.record.threshold if settings.threshold is None else settings.threshold
+    weeds = class_numbers(settings.weeds or (["weed"] if "weed" in names else names), names)
+    sheets = _open_sheets(list(list_sources(sources, out)), settings)
+    place = sheets[0].place
+    footprints = area_of([sheet.footprint(place) for sheet in sheets])
+    field = _field(settings.boundary, footprints, place)
+    overview = Overview(Frame.around(footprints if field is None else field.intersection(footprints)), place)
+    plans = [_plan(sheet, detector, settings.mm_per_pixel, overview.frame) for sheet in sheets]
+    tasks = [task for _, own in plans for task in own]
 
-    place: Local
-    points: Floats
-    classes: Ints
-    scores: Floats
-    radii: Floats
-    seen: Geometry
+    versions = [(sheet, os.path.getsize(sheet.path), os.path.getmtime(sheet.path)) for sheet in sheets]
+    folder = OutputFolder(out, "survey", f"{detector.checksum} {threshold} {versions} {[task[1:] for task in tasks]}")
+    folder.claim(FILES)
+    pieces = progress(_pieces(WindowWork(detector, threshold), tasks, folder, settings.cluster), len(tasks))
+    found = []
+    for number, (tiling, own_tasks) in enumerate(plans):
+        own = list(islice(pieces, len(own_tasks)))
+        found.append(join(number, sheets[number], tiling, own, place, field))
+        overview.add(own_tasks, own)
+    next(pieces, None)  # lets a progress bar finish
+
+    result = _survey_of(found, place)
+    pictures = take_pictures(result, found, overview, names, weeds)
+    with folder.drafts() as drafts:
+        facts = write_survey(drafts, result, pictures, overview.frame, names, weeds, threshold, settings.cell_m)
+    shutil.rmtree(out / PIECES)
+    return facts
 
 
-class Surveyor:
-    def __init__(self, sheets: Sequence[Sheet], work: WindowWork, mm_per_pixel: float | None) -> None:
-        self._sheets, self._work = sheets, work
-        if not mm_per_pixel:
-            notes.warning(
-                "The model's ground scale is unknown, so the pixels are used as they are. --mm-per-pixel gives it."
-            )
-        self._tilings, self.jobs = [], []
-        for sheet in sheets:
-            scale = sheet.mm_per_pixel / (mm_per_pixel or sheet.mm_per_pixel.min())
-            scale[np.abs(scale - 1) < _NEAR_ENOUGH] = 1
-            if scale.max() > _MOST_ENLARGEMENT:
-                raise BindweedError(
-                    f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a "
-                    "model that works at "
-                    f"{mm_per_pixel or sheet.mm_per_pixel.min():.3g} mm: "
-                    "weeds would be missed, and their ground called clean. Fly lower, or train a model at this scale."
-                )
-            self._tilings.append(tiling := Tiling.over(sheet.size, float(scale.max()), work.detector.record))
-            for window in tiling.windows:
-                width, height = np.maximum(1, np.subtract(window[2:], window[:2]) * scale).round().astype(int).tolist()
-                self.jobs.append(Job(sheet, window, (width, height)))
-
-    def pieces(self, out: OutputFolder, cluster: str | None) -> Iterator[Piece]:
-        """Yield each window's result. It is kept on disk too, so a killed run does only what is left."""
-        names = [f"{PIECES}/{index}.npz" for index in range(len(self.jobs))]
-        done = set(filter(out.is_current, names))
-        if done:
-            notes.info(f"Carrying on from {len(done):,} of {len(names):,} windows that an earlier run finished.")
-        fresh = spread(
-            self._work, (job for job, name in zip(self.jobs, names, strict=True) if name not in done), cluster, STREAMS
+def _open_sheets(paths: Sequence[str], settings: SurveySettings) -> list[Sheet]:
+    sheets: list[Sheet] = [
+        open_mosaic(path, settings.bands) or open_photo(path, settings.height_m, settings.heading) for path in paths
+    ]
+    zeroed = sum(isinstance(sheet, DronePhoto) and not sheet.has_gimbal_angles for sheet in sheets)
+    if zeroed:
+        facing = "the way of the aircraft's yaw" if settings.heading is None else "--heading"
+        notes.warning(
+            f"The gimbal's angles are all zero in {plural(zeroed, 'photo')}, so the camera is taken to look "
+            f"straight down, with its top edge facing {facing}."
         )
-        for name in names:
-            if name in done:
-                yield Piece.from_bytes((out.path / name).read_bytes())
-            else:
-                out.write(name, (piece := next(fresh)).to_bytes())
-                yield piece
+    return sheets
 
-    def join(self, pieces: Iterator[Piece]) -> Survey:
-        place, rows, seen = self._sheets[0].place, [], []
-        for number, (sheet, tiling) in enumerate(zip(self._sheets, self._tilings, strict=True)):
-            own = list(islice(pieces, len(tiling.windows)))
-            boxes = tiling.merge([piece.boxes for piece in own])
-            radii = np.hypot(*(boxes.sizes * sheet.size * sheet.mm_per_pixel / 2000).T)
-            points = sheet.locate(boxes.cxcywh[:, :2] * sheet.size, place.crs)
-            rows.append(np.column_stack([points, boxes.classes, boxes.scores, radii, np.full(len(boxes), number)]))
-            outline = shapely.segmentize(shapely.union_all([piece.seen for piece in own]).simplify(0), 4096)
-            seen += list(polygons(shapely.transform(outline, partial(sheet.locate, crs=place.crs))))
-        if next(pieces, None) or not seen:  # asking once more lets a progress bar finish
-            raise BindweedError(f"{self._sheets[0].path} shows no ground: all of it is empty or masked.")
-        table = np.vstack(rows)
-        table = _without_repeats(table) if len(rows) > 1 else table
-        return Survey(
-            place, table[:, :2], table[:, 2].astype(np.int64), table[:, 3], table[:, 4], shapely.union_all(seen)
+
+def _field(boundary: Path | None, footprints: Geometry, place: Local) -> Geometry | None:
+    if boundary is None:
+        return None
+    field = read_field(boundary, (), place.area_in_degrees(footprints))
+    allowed = place.area_in_metres(field.place.area_in_degrees(field.allowed))
+    shapely.prepare(allowed)
+    return allowed
+
+
+def _plan(sheet: Sheet, detector: Detector, mm_per_pixel: float | None, frame: Frame) -> tuple[Tiling, list[Task]]:
+    """Cut a sheet into windows, at the scale at which the model works."""
+    mm_per_pixel = mm_per_pixel or detector.record.mm_per_pixel
+    if not mm_per_pixel:
+        raise BindweedError(
+            "The model does not record its ground scale, and at the wrong one it misses plants. Give --mm-per-pixel: "
+            "the width of ground in one of its training photos, in mm, "
+            f"divided by {max(detector.record.size)}, the network's size."
         )
+    scale = sheet.mm_per_pixel / mm_per_pixel
+    scale[np.abs(scale - 1) < _NEAR_ENOUGH] = 1
+    if scale.max() > _MOST_ENLARGEMENT:
+        raise BindweedError(
+            f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
+            f"{mm_per_pixel:.3g} mm: weeds would be missed. Fly lower, or train a model at this scale."
+        )
+    tiling = Tiling.over(sheet.size, float(scale.max()), detector.record)
+    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / frame.pixel_m)])
+    tasks = []
+    for window in tiling.windows:
+        sizes = np.maximum(1, np.subtract(window[2:], window[:2]) * scales).round().astype(int).tolist()
+        tasks.append(Task(sheet, window, tuple(sizes[0]), tuple(sizes[1])))
+    return tiling, tasks
 
 
-def _without_repeats(table: Floats) -> Floats:
-    """Drop a plant that an earlier picture shows at the same spot. Farther apart, both stay, and both get sprayed."""
-    points = shapely.points(table[:, :2])
-    later, earlier = shapely.STRtree(points).query(points, "dwithin", _SAME_PLANT_M)
-    repeats = later[(table[later, 2] == table[earlier, 2]) & (table[later, 5] > table[earlier, 5])]
-    return np.delete(table, repeats, axis=0)
+def _pieces(work: WindowWork, tasks: Sequence[Task], out: OutputFolder, cluster: str | None) -> Iterator[Piece]:
+    """Yield each window's result. It is kept on disk too, so a killed run does only what is left."""
+    names = [f"{PIECES}/{index}" for index in range(len(tasks))]
+    done = set(filter(out.is_current, names))
+    if done:
+        notes.info(f"Carrying on from {len(done):,} of {len(names):,} windows that an earlier run finished.")
+    left = (task for task, name in zip(tasks, names, strict=True) if name not in done)
+    fresh = spread(work, left, cluster, STREAMS)
+    for name in names:
+        if name in done:
+            yield Piece.from_bytes((out.path / name).read_bytes())
+        else:
+            piece = next(fresh)
+            out.write(name, piece.to_bytes())
+            yield piece
+
+
+def _survey_of(found: Sequence[Findings], place: Local) -> Survey:
+    """Join the sheets' findings, unless they cannot be trusted."""
+    seen = area_of([one.seen for one in found])
+    if seen.is_empty:
+        raise BindweedError(f"{found[0].sheet.path} shows no ground: all of it is empty, masked, black or grey.")
+    once = seen.area / sum(one.seen.area for one in found)  # overlapping sheets show the same vegetation
+    vegetation = once * sum(one.vegetation_m2 for one in found)
+    unexplained = once * sum(one.unexplained_m2 for one in found)
+    if unexplained > max(_MOST_UNEXPLAINED * vegetation, _BARE * seen.area):
+        raise BindweedError(
+            f"{unexplained / vegetation:.0%} of the clear vegetation is unexplained: the model found no plant there. "
+            "If it is verges and trees, give the field with --boundary. "
+            "If not, check --mm-per-pixel and --thresh, or train a model on this field."
+        )
+    patches = np.concatenate([one.patches for one in found])
+    error = max(one.sheet.position_error_m for one in found)
+    return Survey(place, without_repeats(found, place), seen, patches, vegetation, unexplained, error)

@@ -1,51 +1,116 @@
-"""Vector files, as a GIS saves them."""
+"""Vector files, as a GIS saves them. Every feature is read whole, or named in an error."""
 
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyogrio
 import shapely
+from pyproj.exceptions import ProjError
 
+from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.field.ground import WGS84, Geometry, polygons, reproject_shape
+from bindweed_cli.core.files import read_json
+from bindweed_cli.field.ground import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
 
-_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".fgb", ".zip")
+_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".fgb", ".zip")
+_FARTHEST_KM = 50
+_KM_PER_DEGREE = 111.2
 
 
-def read_features(path: Path) -> tuple[Geometry, dict[str, Any]]:
-    """Return every layer's geometries in WGS 84, and the first layer's attributes by lower-case name."""
+@dataclass(frozen=True)
+class Layer:
+    """Features in WGS 84, with their attributes by lower-case name."""
+
+    title: str  # the file, and the layer if it has several
+    shapes: Geometry
+    columns: dict[str, Any]
+
+    def describe(self, index: int) -> str:
+        name = self.columns["name"][index] if "name" in self.columns else None
+        return f"{self.title}: feature {index + 1}" + (f" ({name})" if name else "")
+
+    def refuse(self, is_faulty: Flags, fault: str) -> None:
+        """Stop at the first faulty feature."""
+        if is_faulty.any():
+            raise BindweedError(f"{self.describe(int(is_faulty.argmax()))} {fault}")
+
+    def check_areas(self) -> None:
+        is_flat = [not all(len(polygons(part)) for part in single_parts(shape)) for shape in self.shapes]
+        self.refuse(np.array(is_flat, bool), "holds a point or a line, which has no area. Draw it as a polygon.")
+
+    def check_near(self, field: Local) -> None:
+        """Catch swapped axes, a lost sign and a mistyped corner, which would leave ground out unnoticed."""
+        offsets = shapely.bounds(self.shapes).reshape(-1, 2, 2) - (field.longitude, field.latitude)
+        kilometres = np.abs(offsets) * (np.cos(np.radians(field.latitude)), 1) * _KM_PER_DEGREE
+        self.refuse(
+            (kilometres > _FARTHEST_KM).any(axis=(1, 2)),
+            f"reaches over {_FARTHEST_KM} km from the field. Check its corners, with longitude first, or clip it.",
+        )
+
+
+def read_layers(path: Path) -> list[Layer]:
+    """Return the layers that hold features. A KML has one for each folder."""
     if not path.is_file():
         raise BindweedError(f"{path}: no such file.")
     if path.suffix.lower() not in _SUFFIXES:
-        raise BindweedError(f"{path} must be one of {', '.join(_SUFFIXES)}.")
+        raise BindweedError(f"{path} must be ISOXML, or one of {', '.join(_SUFFIXES)}.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            layers = [name for name, kind in pyogrio.list_layers(path) if kind]
-            if len(layers) > 1:
-                raise BindweedError(
-                    f"{path} has the layers {', '.join(layers)}. Save the one to use as a file of its own."
-                )
-            meta, _, stored, columns = pyogrio.raw.read(path, layer=layers[0] if layers else None, force_2d=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            names = {index: name for index, (name, kind) in enumerate(pyogrio.list_layers(path)) if kind}
+            layers = [
+                _read_layer(path, index, f"{path}, layer {name}" if len(names) > 1 else str(path))
+                for index, name in names.items()
+            ]
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError):
         raise BindweedError(
             f"{path} is not a vector file that can be read. Save it again as GeoJSON or GeoPackage."
         ) from None
+    return [layer for layer in layers if len(layer.shapes)]
+
+
+def _read_layer(path: Path, index: int, title: str) -> Layer:
+    meta, _, stored, columns = pyogrio.raw.read(path, layer=index, force_2d=True)
     if not meta["crs"]:
-        raise BindweedError(f"{path} has no coordinate system. A Shapefile needs its .prj beside it.")
-    shapes = reproject_shape(shapely.from_wkb(stored, on_invalid="fix"), meta["crs"], WGS84)
-    if not (np.abs(shapely.get_coordinates(shapes)) <= (180, 90)).all():
-        raise BindweedError(f"{path} has coordinates outside its coordinate system. Save it again with the right one.")
-    return shapes, dict(zip((name.lower() for name in meta["fields"]), columns, strict=True))
+        raise BindweedError(f"{title} has no coordinate system. A Shapefile needs its .prj beside it.")
+    try:
+        shapes = reproject_shape(shapely.from_wkb(stored, on_invalid="fix"), meta["crs"], WGS84)
+    except (ProjError, shapely.GEOSException):
+        raise BindweedError(f"{title} has coordinates that are tied to no place. Save it again in WGS 84.") from None
+    layer = Layer(title, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)))
+    corners = shapely.get_num_coordinates(shapes)
+    is_cut = corners == 0
+    if path.suffix.lower() in (".geojson", ".json"):
+        is_cut |= corners < _corners_in_geojson(path)
+    layer.refuse(is_cut, "has coordinates that are missing or cannot be read. Draw it again, or delete it.")
+    layer.refuse(
+        ~(np.abs(shapely.bounds(shapes)) <= (180, 90, 180, 90)).all(axis=1),
+        "lies outside its coordinate system. Save the file again with the right one.",
+    )
+    return layer
 
 
-def read_area(path: Path) -> Geometry:
-    """Return the union of a file's polygons, in WGS 84."""
-    shapes = read_features(path)[0]
-    if (shapely.get_dimensions(shapes[~shapely.is_missing(shapes)]) < 2).any():
-        raise BindweedError(f"{path} holds points or lines, which have no area. Draw or buffer them as polygons.")
-    return shapely.union_all(polygons(shapes))
+def _corners_in_geojson(path: Path) -> list[int] | int:
+    """Count each feature's corners as they are written, since GDAL leaves out in silence what it cannot read."""
+    document = read_json(path, dict[str, Any], "GeoJSON")
+    if str(document.get("type")).lower() != "featurecollection":
+        return _corners(document)
+    features = document.get("features") or []
+    for number, feature in enumerate(features, 1):
+        if not isinstance(feature, dict) or feature.get("type") != "Feature":
+            raise BindweedError(f'{path}: feature {number} lacks "type": "Feature". Save the file again from a GIS.')
+    return [_corners(feature) for feature in features]
+
+
+def _corners(value: object) -> int:
+    if isinstance(value, dict):
+        return _corners(value.get("coordinates") or value.get("geometries") or value.get("geometry"))
+    if not isinstance(value, list) or not value:
+        return 0
+    return sum(map(_corners, value)) if isinstance(value[0], list | dict | None) else 1
 
 
 def write_features(path: Path, shapes: Geometry, kind: str, columns: dict[str, Any]) -> None:

@@ -8,98 +8,99 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.field.ground import Geometry, Local, polygons
-from bindweed_cli.field.survey_files import PLANTS, SEEN, read_facts
-from bindweed_cli.field.vectors import read_area, read_features
+from bindweed_cli.field.boundaries import Field, read_field
+from bindweed_cli.field.ground import Geometry, area_of, polygons
+from bindweed_cli.field.survey_files import PLANTS, SEEN, UNEXPLAINED, Facts
+from bindweed_cli.field.vectors import Layer, read_layers
 
 _CORNERS = 4  # per quarter circle
 _AROUND = 1 / math.cos(math.pi / 4 / _CORNERS)  # makes that polygon hold its circle
 _SLIVER_M = 0.002
-_LONGEST_FIELD_M = 20_000
+_LEAST_RADIUS_M = 0.01
+
+
+@dataclass(frozen=True)
+class Marks:
+    """A survey's plants, as its file now has them. A GIS user may have added any kind of geometry."""
+
+    shapes: Geometry
+    radii: Floats
+
+    @property
+    def points(self) -> Floats:
+        return shapely.get_coordinates(shapely.point_on_surface(self.shapes))
 
 
 @dataclass(frozen=True)
 class Zones:
-    """Areas in metres around `place`."""
+    """Areas in metres around the field's place."""
 
-    place: Local
-    field: Geometry
-    excluded: Geometry
+    field: Field
+    weeds: Marks
+    others: Marks
     unseen: Geometry
+    unexplained: Geometry
+    reach: Geometry  # all that needs spraying and is not excluded, beyond the field's edge too
     treated: Geometry
     buffer_m: float
-    weeds: int
-
-    @property
-    def allowed(self) -> Geometry:
-        return self.field.difference(self.excluded)
 
 
 def plan_zones(
-    survey: Path, boundary: Path, exclusions: Sequence[Path], classes: Sequence[str], buffer_m: float | None
+    survey: Path, facts: Facts, boundary: Path, exclusions: Sequence[Path], classes: Sequence[str], buffer_m: float
 ) -> Zones:
-    """Buffer the weeds and the ground that was not seen, then clip to the field less its exclusions."""
-    facts = read_facts(survey)
-    buffer_m = facts.position_error_m if buffer_m is None else buffer_m
-    if (outline := read_area(boundary)).is_empty:
-        raise BindweedError(f"{boundary} holds no polygon.")
-    place = Local(outline.centroid.x, outline.centroid.y)
-
-    def in_metres(shape: Geometry) -> Geometry:
-        return shapely.union_all(polygons(place.metres(shape)))
-
-    field, seen = in_metres(outline), in_metres(read_area(survey / SEEN))
-    if not np.ptp(shapely.get_coordinates(field), axis=0).max() < _LONGEST_FIELD_M:
-        raise BindweedError(f"{boundary} spans more than {_LONGEST_FIELD_M // 1000} km. Give one field's boundary.")
-    if not field.intersects(seen):
-        raise BindweedError(
-            f"{boundary} lies outside the surveyed ground. Check that it is this field's, with longitude first."
-        )
-    excluded = []
-    for path in exclusions:
-        excluded.append(in_metres(read_area(path)))
-        if not shapely.dwithin(field, excluded[-1], 1000):
-            raise BindweedError(
-                f"{path} has no polygon near the field. Check that it is this field's, with longitude first."
-            )
-    weeds, radii = _weeds(survey / PLANTS, classes, facts.names)
-    unseen = field.difference(seen.buffer(_SLIVER_M, join_style="mitre"))
+    """Buffer the weeds and all ground that is not known to be clean, then clip to the field less its exclusions."""
+    seen = area_of(_read(survey / SEEN).shapes)
+    field = read_field(boundary, exclusions, seen)
+    place, allowed = field.place, field.allowed
+    if not allowed.area:
+        raise BindweedError("The exclusions cover the whole field.")
+    weeds, others = _marks(_read(survey / PLANTS), field, classes, facts.names)
+    unseen = allowed.difference(place.area_in_metres(seen).buffer(_SLIVER_M, join_style="mitre"))
+    patches = _read(survey / UNEXPLAINED).shapes if facts.unexplained_m2 is not None else []
+    unexplained = polygons(place.metres(polygons(patches)))
+    doubtful = np.append(polygons(unseen), unexplained)
     around = shapely.buffer(
-        np.append(shapely.make_valid(place.metres(weeds)), unseen),
-        (np.append(radii, 0) + buffer_m) * _AROUND,
+        np.append(weeds.shapes, doubtful),
+        (np.append(weeds.radii, np.full(len(doubtful), _SLIVER_M)) + buffer_m) * _AROUND,
         quad_segs=_CORNERS,
     )
-    spared = shapely.union_all(excluded)
-    treated = shapely.union_all(around).intersection(field).difference(spared)
-    return Zones(
-        place, field, spared, unseen.difference(spared), shapely.multipolygons(polygons(treated)), buffer_m, len(weeds)
-    )
+    reach = shapely.union_all(around).difference(field.excluded)
+    return Zones(field, weeds, others, unseen, unexplained, reach, reach.intersection(field.outline), buffer_m)
 
 
-def _weeds(path: Path, classes: Sequence[str], known: Sequence[str]) -> tuple[Geometry, Geometry]:
-    """Return the features to spray and their radii. A GIS user may have added any kind of geometry."""
-    shapes, columns = read_features(path)
-    if len(shapes) and "class" not in columns:
-        raise BindweedError(f"{path} has no `class` attribute.")
-    written = [str(name or "").strip().casefold() for name in columns.get("class", ())]
-    if "" in written:
-        raise BindweedError(
-            f"{path}: feature {written.index('') + 1} has no class, so it may be a weed. Give it one, or delete it."
-        )
+def _read(path: Path) -> Layer:
+    """Read one of a survey's GeoJSON files, which have one layer at most."""
+    return next(iter(read_layers(path)), Layer(str(path), np.empty(0, object), {"class": ()}))
+
+
+def _marks(plants: Layer, field: Field, classes: Sequence[str], known: Sequence[str]) -> tuple[Marks, Marks]:
+    """Return the plants to spray, and the others."""
+    if "class" not in plants.columns:
+        raise BindweedError(f"{plants.title} has no `class` attribute.")
+    plants.check_near(field.place)
+    written = [str(name or "").strip().casefold() for name in plants.columns["class"]]
+    plants.refuse(np.array(written, str) == "", "has no class, so it may be a weed. Give it one, or delete it.")
     wanted, of_model = {name.casefold() for name in classes}, {name.casefold() for name in known}
-    if absent := sorted(wanted - of_model - set(written)):
+    present = of_model | set(written)
+    if not wanted <= present:
         raise BindweedError(
-            f"The survey has no class {some_of(absent)}. It has {some_of(sorted(of_model | set(written)), 8)}."
+            f"The survey has no class {some_of(sorted(wanted - present))}. It has {some_of(sorted(present), 8)}."
         )
-    if strange := [name for name in written if name not in of_model | wanted]:
+    strange = [name for name in written if name not in of_model and name not in wanted]
+    if strange:
         notes.warning(
             f"Not sprayed: {plural(len(strange), 'plant')} of the added class {some_of(sorted(set(strange)))}. "
             "--spray names more."
         )
-    chosen = np.array([name in wanted for name in written], bool) & ~shapely.is_missing(shapes)
     try:
-        radii = np.nan_to_num(np.asarray(columns.get("radius_m", np.zeros(len(shapes))), np.float64)).clip(0.01)
+        radii = np.asarray(plants.columns.get("radius_m", np.zeros(len(written))), np.float64)
     except ValueError:
-        raise BindweedError(f"{path}: radius_m must be a number.") from None
-    return shapes[chosen], radii[chosen]
+        raise BindweedError(f"{plants.title}: radius_m must be a number.") from None
+    radii = np.nan_to_num(radii).clip(_LEAST_RADIUS_M)
+    shapes = field.place.metres(plants.shapes)
+    for index in np.flatnonzero(~shapely.is_valid(shapes)):
+        shapes[index] = shapely.GeometryCollection([shapely.make_valid(shapes[index]), area_of(shapes[index])])
+    chosen = np.array([name in wanted for name in written], bool)
+    return Marks(shapes[chosen], radii[chosen]), Marks(shapes[~chosen], radii[~chosen])

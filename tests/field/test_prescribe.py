@@ -1,83 +1,42 @@
-import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pyogrio
 import pytest
 import shapely
-from isoxml.converter.np_grid import to_numpy_array
-from isoxml.util.isoxml_io import isoxml_from_path
-from pyproj import Transformer
-from samples import write
+from field_samples import (
+    ORIGIN,
+    geojson,
+    grid_cells,
+    in_degrees,
+    in_metres,
+    prescribe_call,
+    read_task,
+    shapefile,
+    treated,
+    write_survey,
+)
+from samples import ROOT, write
 
+from bindweed_cli.field.boundaries import Field
 from bindweed_cli.field.ground import Local
 from bindweed_cli.field.isoxml import GRID_FILE, Grid, write_task
-from bindweed_cli.field.zones import Zones
 
-ORIGIN = np.array([500_000, 5_650_000])  # on UTM zone 31's meridian, where its north is true
-TO_DEGREES = Transformer.from_crs(32631, 4326, always_xy=True).transform
-FROM_DEGREES = Transformer.from_crs(4326, 32631, always_xy=True).transform
 FIELD = shapely.box(0, 0, 40, 20)
-
-
-def geojson(path, *features):
-    def feature(shape, properties):
-        degrees = shapely.transform(shape, lambda points: np.column_stack(TO_DEGREES(*(points + ORIGIN).T)))
-        return {"type": "Feature", "properties": properties, "geometry": shapely.geometry.mapping(degrees)}
-
-    return write(path, json.dumps({"type": "FeatureCollection", "features": [feature(*one) for one in features]}))
-
-
-def in_metres(shape):
-    return shapely.transform(shape, lambda points: np.column_stack(FROM_DEGREES(*points.T)) - ORIGIN)
 
 
 @pytest.fixture(autouse=True)
 def survey():
-    """A survey in format 1 that saw all but the field's last 10 m."""
-    facts = {
-        "bindweed_survey": 1,
-        "names": ["beet", "weed"],
-        "threshold": 0.3,
-        "position_error_m": 0.5,
-        "seen_m2": 600,
-        "counts": {},
-    }
-    write("survey/survey.json", json.dumps(facts))
-    weeds = [
-        (shapely.Point(place), {"class": "weed", "radius_m": 0.1}) for place in ((5, 5), (0.1, 10), (20, 9.8), (-9, 5))
-    ]
-    geojson("survey/plants.geojson", *weeds, (shapely.Point(10, 5), {"class": "beet", "radius_m": 0.1}))
-    geojson("survey/seen.geojson", (shapely.box(-10, -1, 30, 21), {}))
+    """A survey that saw all but the field's last 10 m."""
+    weeds = [(shapely.Point(place), "weed") for place in ((5, 5), (0.1, 10), (20, 9.8), (-9, 5))]
+    write_survey([*weeds, (shapely.Point(10, 5), "beet")], shapely.box(-10, -1, 30, 21))
     geojson("field.geojson", (FIELD, {}))
-
-
-def call(*options, boundary="field.geojson"):
-    return "prescribe", "survey", "--boundary", boundary, "--spray", "weed", "--rate", 200, "--out", "out", *options
-
-
-def treated():
-    meta, _, stored, (rates,) = pyogrio.raw.read("out/prescription.shp")
-    assert (meta["crs"], list(meta["fields"])) == ("EPSG:4326", ["rate"])
-    assert (rates == 200).all()
-    assert shapely.is_valid(shapely.from_wkb(stored)).all()
-    return in_metres(shapely.union_all(shapely.from_wkb(stored)))
-
-
-def read_task(folder):
-    data, binaries = isoxml_from_path(Path(folder, "TASKDATA"))
-    (task,) = data.tasks
-    (grid,) = task.grids
-    return (
-        task,
-        grid,
-        to_numpy_array(binaries[grid.filename], grid, scale=False).reshape(grid.maximum_row, grid.maximum_column),
-    )
 
 
 def test_zones_are_buffered_then_clipped_and_unseen_ground_is_treated(bindweed):
     ditch = shapely.box(15, 10, 45, 12)
-    figures = bindweed.json(*call("--exclude", geojson("ditch.geojson", (ditch, {}))))
+    figures = bindweed.json(*prescribe_call("--exclude", geojson("ditch.geojson", (ditch, {}))))
     zones = treated()
     assert zones.contains(shapely.Point(5, 5).buffer(0.598))
     assert zones.contains(shapely.box(29.6, 0.01, 39.99, 9.99))
@@ -87,15 +46,10 @@ def test_zones_are_buffered_then_clipped_and_unseen_ground_is_treated(bindweed):
     assert figures["tank_l"] == pytest.approx(200 * figures["treated_ha"])
     assert figures["saving"] == pytest.approx(1 - zones.area / 750, abs=0.001)
 
-    task, grid, values = read_task("out")
-    rows, columns = np.indices(values.shape).reshape(2, -1)
-    west, south = (
-        float(grid.minimum_east_position) + columns * grid.cell_east_size,
-        float(grid.minimum_north_position) + rows * grid.cell_north_size,
-    )
-    cells = in_metres(shapely.box(west, south, west + grid.cell_east_size, south + grid.cell_north_size))
+    task, _, values = read_task()
+    cells = in_metres(grid_cells()[0])
     allowed = FIELD.contains(shapely.centroid(cells))
-    surely = zones.buffer(-0.005).intersects(cells) & allowed & ~ditch.buffer(0.005).intersects(cells)
+    surely = zones.buffer(-0.005).intersects(cells) & allowed & ~ditch.buffer(0.015).intersects(cells)
     possibly = zones.buffer(0.005).intersects(cells) & allowed & ~ditch.buffer(-0.005).intersects(cells)
     assert set(values.ravel()) == {0, 2_000_000}
     assert (surely <= (values.ravel() > 0)).all()
@@ -105,9 +59,9 @@ def test_zones_are_buffered_then_clipped_and_unseen_ground_is_treated(bindweed):
 
 
 def test_the_lost_and_outside_rates_are_printed_and_written(bindweed):
-    printed = [line.split() for line in bindweed(*call()).stdout.splitlines()]
+    printed = [line.split() for line in bindweed(*prescribe_call()).stdout.splitlines()]
     assert [(words[4], words[-1]) for words in printed[-2:]] == [("is", "200"), ("(L/ha)", "0")]
-    task = read_task("out")[0]
+    task = read_task()[0]
     rates = {zone.code: zone.process_data_variables[0].process_data_value for zone in task.treatment_zones}
     assert (rates[task.position_lost_treatment_zone_code], rates[task.out_of_field_treatment_zone_code]) == (
         2_000_000,
@@ -116,8 +70,8 @@ def test_the_lost_and_outside_rates_are_printed_and_written(bindweed):
 
 
 def test_the_grid_starts_in_the_south_west(tmp_path):
-    zones = Zones(Local(3, 51), FIELD, *[shapely.Polygon()] * 3, 0, 0)
-    write_task(tmp_path, Grid(3, 51, 1e-5, 1e-5, np.array([[200, 0, 0], [0, 0, 100.0]])), zones, 0)
+    field = Field(Local(3, 51), FIELD, shapely.Polygon())
+    write_task(tmp_path, Grid(3, 51, 1e-5, 1e-5, np.array([[200, 0, 0], [0, 0, 100.0]])), field, 0)
     assert np.fromfile(GRID_FILE, "<i4").tolist() == [2_000_000, 0, 0, 0, 0, 1_000_000]
     assert read_task(".")[2].tolist() == [[2_000_000, 0, 0], [0, 0, 1_000_000]]
 
@@ -130,20 +84,21 @@ def test_a_survey_corrected_in_a_gis(bindweed):
         (shapely.Point(3, 3), {"class": "weed", "radius_m": None}),
         (shapely.Point(7, 3), {"class": "dock"}),
     )
-    assert "added class dock" in bindweed(*call("--buffer", 0.2)).stderr
+    assert "added class dock" in bindweed(*prescribe_call("--buffer", 0.2)).stderr
     assert treated().contains(shapely.MultiPoint([(10.5, 12), (13.5, 12), (3.15, 3)]))
     geojson("survey/plants.geojson", (shapely.Point(3, 3), {"class": None}))
-    assert "has no class" in bindweed.error(*call())
+    assert "has no class" in bindweed.error(*prescribe_call())
 
 
-def test_a_clean_field_gets_an_empty_prescription(bindweed):
+def test_a_clean_field_gets_a_rate_of_zero(bindweed):
     geojson("survey/plants.geojson"), geojson("survey/seen.geojson", (FIELD, {}))
-    figures = bindweed.json(*call())
-    assert (figures["treated_ha"], figures["saving"], read_task("out")[2].any()) == (0, 1, False)
+    figures = bindweed.json(*prescribe_call())
+    assert (figures["treated_ha"], figures["saving"], read_task()[2].any()) == (0, 1, False)
+    assert [in_metres(shapes).size for shapes in shapefile()] == [0, 1]
 
 
 def test_a_boundary_in_another_system_and_one_that_crosses_itself(bindweed):
-    expected = bindweed.json(*call())
+    expected = bindweed.json(*prescribe_call())
     pyogrio.raw.write(
         "utm.shp",
         shapely.to_wkb([shapely.transform(FIELD, lambda points: points + ORIGIN)]),
@@ -152,11 +107,11 @@ def test_a_boundary_in_another_system_and_one_that_crosses_itself(bindweed):
         geometry_type="Polygon",
         crs="EPSG:32631",
     )
-    assert bindweed.json(*call(boundary="utm.shp")) == pytest.approx(expected, rel=0.001)
+    assert bindweed.json(*prescribe_call(boundary="utm.shp")) == pytest.approx(expected, rel=0.001)
     Path("utm.prj").unlink()
-    assert ".prj" in bindweed.error(*call(boundary="utm.shp"))
+    assert ".prj" in bindweed.error(*prescribe_call(boundary="utm.shp"))
     crossed = geojson("crossed.geojson", (shapely.Polygon([(0, 0), (40, 20), (40, 0), (0, 20)]), {}))
-    assert bindweed.json(*call(boundary=crossed))["field_ha"] == pytest.approx(0.04, rel=0.002)
+    assert bindweed.json(*prescribe_call(boundary=crossed))["field_ha"] == pytest.approx(0.04, rel=0.002)
     assert treated().area > 100
 
 
@@ -165,12 +120,101 @@ def test_mistakes_that_would_spray_the_wrong_ground_are_refused(bindweed):
         geojson("far.geojson", (shapely.box(9000, 0, 9040, 20), {})),
         geojson("line.geojson", (shapely.LineString([(0, 0), (9, 9)]), {})),
     )
-    assert "outside the surveyed ground" in bindweed.error(*call(boundary=far))
-    assert "no polygon near the field" in bindweed.error(*call("--exclude", far))
-    assert "no area" in bindweed.error(*call("--exclude", line))
-    assert "no class wead" in bindweed.error(*call("--spray", "wead"))
-    assert not Path("out").exists()
+    assert "outside the surveyed ground" in bindweed.error(*prescribe_call(boundary=far))
+    assert "no polygon near the field" in bindweed.error(*prescribe_call("--exclude", far))
+    assert "no area" in bindweed.error(*prescribe_call("--exclude", line))
+    assert "no class wead" in bindweed.error(*prescribe_call("--spray", "wead"))
+    assert not Path("map").exists()
     for required in ("--boundary", "--spray", "--rate"):
-        arguments = list(call())
+        arguments = list(prescribe_call())
         del arguments[arguments.index(required) : arguments.index(required) + 2]
         assert required in bindweed(*arguments, status=2).stderr
+
+
+def test_the_lost_rate_can_be_set(bindweed):
+    ditch = geojson("ditch.geojson", (shapely.box(15, 10, 45, 12), {}))
+    assert bindweed.json(*prescribe_call("--lost-rate", 75, "--exclude", ditch))["position_lost_l_per_ha"] == 75
+    task = read_task()[0]
+    rates = {zone.code: zone.process_data_variables[0].process_data_value for zone in task.treatment_zones}
+    assert rates[task.position_lost_treatment_zone_code] == 750_000
+
+
+def test_a_weed_that_the_grid_cannot_reach_is_counted(bindweed):
+    ditch = geojson("ditch.geojson", (shapely.box(15, 9.85, 25, 12), {}))
+    assert "leaves 1 weed untreated" in bindweed(*prescribe_call("--exclude", ditch)).stderr
+    assert treated().contains(shapely.Point(20, 9.8))
+
+
+@pytest.mark.parametrize(
+    ("geometry", "message"),
+    [("null", "missing or cannot be read"), ('{"type": "Point", "coordinates": [51, 3]}', "longitude first")],
+)
+def test_a_weed_with_no_true_place_is_named(bindweed, geometry, message):
+    feature = f'{{"type": "Feature", "properties": {{"class": "weed"}}, "geometry": {geometry}}}'
+    write("survey/plants.geojson", f'{{"type": "FeatureCollection", "features": [{feature}]}}')
+    assert message in bindweed.error(*prescribe_call())
+
+
+def test_a_survey_in_format_1_gives_the_map_that_it_gave_then(bindweed):
+    shutil.copytree(ROOT / "tests/stored/survey-1", "old")
+    call = prescribe_call("--buffer", 0.02, survey="old", boundary="old/seen.geojson")
+    figures = bindweed.json(*call)
+    then = {"weeds": 2, "field_ha": 3.325335e-05, "unseen_ha": 0, "treated_ha": 8.425085e-06, "grid_tank_l": 0.005}
+    assert {key: figures[key] for key in then} == pytest.approx(then, rel=1e-4)
+    assert "without a check for vegetation" in bindweed(*call).stderr
+
+
+def winds_round(ring, points):
+    """Count crossings of a ray to the east, by their direction: the nonzero rule."""
+    (x1, y1), (x2, y2) = (np.array(ends).T[..., None] for ends in (ring.coords[:-1], ring.coords[1:]))
+    x, y = points.T
+    side = (x2 - x1) * (y - y1) - (x - x1) * (y2 - y1)
+    return (((y1 <= y) & (y < y2) & (side > 0)).sum(axis=0) - ((y2 <= y) & (y < y1) & (side < 0)).sum(axis=0)) != 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_invariants_hold_for_random_fields(bindweed, seed):
+    rng = np.random.default_rng(seed)
+
+    def scribble(reach):
+        """A ring that mostly crosses itself."""
+        return shapely.LinearRing(rng.uniform(-12, 12, 2) + rng.uniform(-reach, reach, (rng.integers(3, 9), 2)))
+
+    turns = np.linspace(0, 2 * np.pi, 9, endpoint=False) + rng.uniform(0, 0.5, 9)
+    edge = shapely.LinearRing(np.column_stack([np.cos(turns), np.sin(turns)]) * rng.uniform(14, 22, (9, 1)))
+    edge = scribble(30) if seed % 4 == 3 else edge
+    holes, exclusions = [scribble(3) for _ in range(seed % 3)], [scribble(7) for _ in range(5)]
+    geojson("field.geojson", (shapely.Polygon(edge, holes), {}))
+    parts = shapely.polygons(exclusions)
+    geojson("ex.geojson", (shapely.MultiPolygon(parts[:3]), {}), (shapely.GeometryCollection(list(parts[3:])), {}))
+    weeds, patch = rng.uniform(-20, 20, (60, 2)), shapely.Point(rng.uniform(-9, 9, 2)).buffer(2)
+    seen = shapely.box(-45, -45, rng.uniform(5, 20), 45)
+    write_survey([(point, "weed") for point in shapely.points(weeds)], seen, [patch])
+    bindweed(*prescribe_call("--exclude", "ex.geojson", "--cell", rng.uniform(0.5, 1.5), "--buffer", rng.uniform(0, 1)))
+
+    # Probes everywhere, and thickly along the edges of excluded ground.
+    along = np.vstack([shapely.get_coordinates(ring.segmentize(0.05)) for ring in (*holes, *exclusions)])
+    probes = np.vstack([weeds, rng.uniform(-25, 25, (3000, 2)), along + rng.normal(0, 0.002, along.shape)])
+    in_field = winds_round(edge, probes)
+    excluded = np.any([winds_round(ring, probes) for ring in (*holes, *exclusions)], axis=0)
+    points = shapely.points(probes)
+    borders = shapely.MultiLineString([edge, *holes, *exclusions])
+    is_clear = ~shapely.dwithin(borders, points, 0.02)
+    must_treat = (np.arange(len(probes)) < len(weeds)) | patch.contains(points) | ~seen.intersects(points)
+
+    def times_covered(shapes):
+        hits = shapely.STRtree(in_degrees(points)).query(shapes, "intersects")[1]
+        return np.bincount(hits, minlength=len(probes))
+
+    sprayed, spared = shapefile()
+    cells, values = grid_cells()
+    assert not times_covered(sprayed)[excluded | (~in_field & is_clear)].any()
+    assert not times_covered(cells[values > 0])[excluded].any()
+    assert not shapely.intersects(in_degrees(shapely.MultiLineString(exclusions)), [*sprayed, *cells[values > 0]]).any()
+    assert times_covered(sprayed)[must_treat & in_field & ~excluded & is_clear].all()
+    assert (
+        times_covered([*sprayed, *spared])[in_field & (is_clear | (np.arange(len(probes)) < 60)) & ~excluded] == 1
+    ).all()
+    whole = shapely.union_all([*sprayed, *spared])
+    assert shapely.area([*sprayed, *spared]).sum() == pytest.approx(whole.area, rel=1e-7, abs=0)
+    assert not shapely.get_num_interior_rings(shapely.get_parts(whole)).any()

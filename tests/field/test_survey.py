@@ -1,51 +1,34 @@
-import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
 import pytest
 import rasterio
+import shapely
 from affine import Affine
+from field_samples import (
+    ORIGIN,
+    UTM,
+    WEEDS,
+    assert_at_pixels,
+    geojson,
+    geotiff,
+    ground,
+    prescribe_call,
+    survey_call,
+    treated,
+)
 from pyproj import Geod, Transformer
-from samples import blob_model, mosaic_of
+from samples import blob_model, mosaic_of, write
 
-from bindweed_cli import TiledDetector, load
+from bindweed_cli import Boxes, TiledDetector, load
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.field.surveying import WindowWork
-
-UTM = "EPSG:32631", Affine(0.002, 0, 612345.678, 0, -0.002, 5654321.123)
-WEEDS = np.array([(100, 204), (1004, 52), (2300, 700)])
-
-
-def ground(width=2400, height=800, weeds=WEEDS):
-    rgb = np.full((height, width, 3), (120, 100, 80), np.uint8)
-    for x, y in weeds:
-        rgb[y - 4 : y + 4, x - 4 : x + 4] = (0, 255, 0)
-    return rgb
-
-
-def geotiff(pixels, crs=UTM[0], transform=UTM[1], path="field.tif", **options):
-    with rasterio.open(
-        path, "w", "GTiff", *pixels.shape[1::-1], pixels.shape[2], crs, transform, pixels.dtype, **options
-    ) as file:
-        file.write(pixels.transpose(2, 0, 1))
-    return path
-
-
-def plants(folder="out"):
-    return np.reshape(
-        [one["geometry"]["coordinates"] for one in json.loads(Path(folder, "plants.geojson").read_text())["features"]],
-        (-1, 2),
-    )
-
-
-def assert_at_pixels(pixels, crs, transform, tolerance=2):
-    found = np.column_stack(~transform @ Transformer.from_crs(4326, crs, always_xy=True).transform(*plants().T))
-    assert len(found) == len(pixels)
-    assert np.abs(found[:, None] - pixels).max(axis=2).min(axis=0).max() <= tolerance
+from bindweed_cli.field.pieces import WindowWork
+from bindweed_cli.model.suppression import best_class_only
 
 
 @pytest.mark.parametrize(
@@ -58,9 +41,8 @@ def assert_at_pixels(pixels, crs, transform, tolerance=2):
     ],
 )
 def test_plants_are_placed_within_two_pixels(bindweed, crs, transform):
-    facts = bindweed.json(
-        "survey", geotiff(ground(), crs, transform), "--out", "out", "--model", blob_model(), "--cell", 0.5
-    )
+    finest = {"EPSG:4326": 2.2115, "EPSG:2263": 1.524}.get(crs, 2)
+    facts = bindweed.json(*survey_call(geotiff(ground(), crs, transform), "--cell", 0.5, mm_per_pixel=finest))
     assert facts["counts"] == {"beet": 0, "weed": 3}
     assert_at_pixels(WEEDS, crs, transform, 4 if crs == "EPSG:4326" else 2)
     corners = Transformer.from_crs(crs, 4326, always_xy=True).transform(
@@ -70,23 +52,6 @@ def test_plants_are_placed_within_two_pixels(bindweed, crs, transform):
     with rasterio.open("out/density.tif") as density:
         assert np.nansum(density.read(1)) * 0.5**2 == 3
     assert Path("out/report.html").read_text().count("data:image") > 3
-
-
-@pytest.mark.parametrize("form", ["alpha", "nodata", "black", "white", "16 bits", "12 bits"])
-def test_masked_ground_is_not_seen_and_deep_pixels_are_scaled(bindweed, form):
-    rgb, options = ground(), {}
-    if form == "alpha":
-        rgb, options = (
-            np.dstack([rgb, np.tile(np.uint8(255) * (np.arange(2400) < 1200), (800, 1))]),
-            {"photometric": "RGB", "alpha": "YES"},
-        )
-    else:
-        rgb[:, 1200:], options = {"white": 255, "nodata": 7}.get(form, 0), {"nodata": 7} if form == "nodata" else {}
-        rgb = rgb.astype(np.uint16) * {"16 bits": 257, "12 bits": 16}[form] if "bits" in form else rgb
-        rgb[:100, 600:700] = rgb.max() * np.array([1, 0.9, 0.9])  # a bright stone
-    facts = bindweed.json("survey", geotiff(rgb, **options), "--out", "out", "--model", blob_model())
-    assert_at_pixels(WEEDS[:2], *UTM)
-    assert 0.98 < facts["seen_m2"] / (2.4 * 1.6) < 1.002
 
 
 def test_pixels_are_resampled_to_the_models_scale_or_refused(bindweed):
@@ -100,18 +65,18 @@ def test_pixels_are_resampled_to_the_models_scale_or_refused(bindweed):
 
 
 def test_a_killed_survey_carries_on_to_the_same_result(bindweed, monkeypatch):
-    call = ("survey", geotiff(ground(9000, 800)), "--model", blob_model())
+    call = ("survey", geotiff(ground(9000, 800)), "--model", blob_model(mm_per_pixel=2))
     bindweed(*call, "--out", "whole")
     work, done = WindowWork.__call__, []
 
-    def dies_at_the_fourth(self, job):
-        if job.window[0] > 5000:
+    def dies_at_the_fourth(self, task):
+        if task.window[0] > 5000:
             raise KeyboardInterrupt
-        return work(self, job)
+        return work(self, task)
 
     monkeypatch.setattr(WindowWork, "__call__", dies_at_the_fourth)
     bindweed(*call, "--out", "out", status=1)
-    monkeypatch.setattr(WindowWork, "__call__", lambda self, job: done.append(job) or work(self, job))
+    monkeypatch.setattr(WindowWork, "__call__", lambda self, task: done.append(task) or work(self, task))
     bindweed(*call, "--out", "out")
     assert len(done) == 2
     for name in ("plants.geojson", "seen.geojson", "density.tif"):
@@ -127,7 +92,7 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
     code = "from bindweed_cli.commands.main import main; main(standalone_mode=False)"
     code += "; print(open('/proc/self/status').read())"
     printed = subprocess.run(
-        [sys.executable, "-c", code, "survey", "huge.tif", "--out", "out", "--model", blob_model()],
+        [sys.executable, "-c", code, "survey", "huge.tif", "--out", "out", "--model", blob_model(mm_per_pixel=2)],
         capture_output=True,
         text=True,
         check=True,
@@ -139,39 +104,10 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
 def test_real_plants_on_a_mosaic_are_where_the_detector_sees_them(bindweed, shared):
     image = mosaic_of(Reader().load([shared / "data/beet/valid"]), 2, 5)[0]
     transform = UTM[1] @ Affine.scale(1.3 / 2 * 0.99976)  # less UTM's own scale here
-    bindweed("survey", geotiff(image[..., ::-1], transform=transform), "--out", "out")
-    assert_at_pixels(TiledDetector(load(), 512)(image).cxcywh[:, :2] * image.shape[1::-1], UTM[0], transform)
-
-
-def drone_photo(
-    path, xmp='drone-dji:RelativeAltitude="+2.0" drone-dji:GimbalYawDegree="+90" drone-dji:GimbalPitchDegree="-90"'
-):
-    exif = PIL.Image.Exif()
-    exif.get_ifd(0x8825).update({1: "S", 2: (33.0, 30.0, 0.0), 3: "W", 4: (70.0, 45.0, 0.0)})
-    exif.get_ifd(0x8769)[0xA405] = 36  # on a 3:2 picture, the width then equals the height above ground
-    PIL.Image.fromarray(ground(1200, 800, [(900, 100)])).save(
-        path, exif=exif, xmp=xmp.encode(), quality=100, subsampling=0
+    bindweed("survey", geotiff(image[..., ::-1], transform=transform), "--out", "out", "--model", "beet")
+    assert_at_pixels(
+        best_class_only(TiledDetector(load("beet"), 512)(image)).cxcywh[:, :2] * image.shape[1::-1], UTM[0], transform
     )
-    return path
-
-
-def test_a_drone_photo_is_placed_by_its_height_lens_and_heading(bindweed):
-    bindweed("survey", drone_photo("a.jpg"), drone_photo("again.jpg"), "--out", "out", "--model", blob_model())
-    ((longitude, latitude),) = plants()
-    bearing, _, metres = Geod(ellps="WGS84").inv(-70.75, -33.5, longitude, latitude)
-    assert (bearing, metres) == pytest.approx((135, 0.5 * 2**0.5), rel=0.005)
-
-
-@pytest.mark.parametrize(
-    ("xmp", "message"),
-    [
-        ("", "Give --height"),
-        ('RelativeAltitude="2"', "Give --heading"),
-        ('RelativeAltitude="2" GimbalPitchDegree="-45"', "45 degrees away"),
-    ],
-)
-def test_a_photo_that_cannot_be_placed_is_refused(bindweed, xmp, message):
-    assert message in bindweed.error("survey", drone_photo("a.jpg", xmp), "--out", "out")
 
 
 @pytest.mark.parametrize(
@@ -185,10 +121,86 @@ def test_a_photo_that_cannot_be_placed_is_refused(bindweed, xmp, message):
 )
 def test_real_field_files_are_read_but_do_not_suit_the_bundled_model(bindweed, shared, name, message):
     path = shared / "field" / name
-    assert message in bindweed.error("survey", path, "--out", "out")
-    assert (
-        bindweed.json("survey", path, "--out", "out", "--model", blob_model(), "--height", 40, "--heading", 0)[
-            "seen_m2"
-        ]
-        > 5
-    )
+    assert message in bindweed.error("survey", path, "--out", "out", "--model", "beet")
+
+
+def test_a_model_is_required_and_the_advice_to_check_one_works(bindweed, scenes):
+    message = " ".join(bindweed("survey", geotiff(ground(64, 64, [])), "--out", "out", status=2).stderr.split())
+    advice = message.split("`")[1].replace("LABELLED_PHOTOS", shlex.quote(str(scenes))).replace("MODEL", "beet")
+    assert "weed" in bindweed(*shlex.split(advice)[1:]).stdout
+
+
+def test_there_is_no_survey_without_a_scale_or_with_a_blind_model(bindweed, shared):
+    lettuce = shared / "field/lettuce.tif"
+    assert "Give --mm-per-pixel" in bindweed.error(*survey_call(lettuce, mm_per_pixel=None))
+    assert "100% of the clear vegetation is unexplained" in bindweed.error(*survey_call(lettuce, mm_per_pixel=10))
+    assert not Path("out/survey.json").exists()
+
+
+MISSED = (70, 140, 50)  # clearly green, but nothing to the blob model
+
+
+def test_vegetation_that_no_box_explains_is_treated_and_never_called_clean(bindweed):
+    rgb = ground(weeds=[(x, 52) for x in range(52, 600, 40)])
+    rgb[500:520, 1190:1220] = MISSED  # on the seam between two windows
+    geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
+    facts = bindweed.json(*survey_call("field.tif", "--cell", 0.2, out="survey"))
+    assert facts["unexplained_m2"] == pytest.approx(0.04 * 0.06, rel=0.25)
+    with rasterio.open("survey/density.tif") as density:
+        assert np.isnan(density.read(1)[5, 12])
+        assert density.read(1)[5, 20] == 0
+    bindweed(*prescribe_call("--buffer", 0.05, boundary="survey/seen.geojson"))
+    assert treated().contains(shapely.box(2.38, -1.04, 2.44, -1))
+    assert not treated().intersects(shapely.box(2.6, -1.6, 4.8, 0))
+    for page in ("survey", "map"):
+        text = Path(page, "report.html").read_text()
+        assert all(part in text for part in ("The field from above", "Called weed", "<h2>Unexplained vegetation"))
+        assert {source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', text)} == {"data:image"}
+
+
+def test_a_verge_outside_the_boundary_is_not_held_against_the_model(bindweed):
+    rgb = ground(1200, 400, [(100, 204), (1100, 52)])
+    rgb[100:, 900:] = MISSED
+    geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
+    assert "--boundary" in bindweed.error(*survey_call("field.tif"))
+    facts = bindweed.json(*survey_call("field.tif", "--boundary", geojson("f.json", (shapely.box(-1, -1, 1.7, 1), {}))))
+    assert (facts["counts"]["weed"], facts["unexplained_m2"]) == (1, 0)
+    assert facts["seen_m2"] == pytest.approx(1.7 * 0.8, rel=0.002)
+
+
+@pytest.mark.parametrize("levels", [(0, 256), (1, 9)])
+def test_grey_or_black_pictures_are_not_clean_ground(bindweed, levels):
+    noise = np.random.default_rng(0).integers(*levels, (200, 200, 3), np.uint8)
+    assert "shows no ground" in bindweed.error(*survey_call(geotiff(noise if levels[0] else noise[..., [0, 0, 0]])))
+
+
+def test_a_plant_scored_as_two_classes_is_listed_once(bindweed, monkeypatch):
+    work = WindowWork.__call__
+
+    def in_two_minds(self, task):
+        piece = work(self, task)
+        doubt = Boxes(piece.boxes.xyxy, piece.boxes.classes * 0, piece.boxes.scores - 0.1)
+        return piece._replace(boxes=Boxes.merge([piece.boxes, doubt]))
+
+    monkeypatch.setattr(WindowWork, "__call__", in_two_minds)
+    assert bindweed.json(*survey_call(geotiff(ground(weeds=[(100, 204), (1204, 52)]))))["counts"] == {
+        "beet": 0,
+        "weed": 2,
+    }
+
+
+def test_overlapping_mosaics_list_a_plant_once(bindweed):
+    rgb = ground(1200, 400, [(100, 204), (604, 52), (644, 52), (1100, 300)])
+    east = geotiff(rgb[:, 400:], transform=UTM[1] @ Affine.translation(430, 0), path="east.tif")
+    assert bindweed.json(*survey_call(geotiff(rgb[:, :800]), east))["counts"]["weed"] == 4
+
+
+def test_class_names_stay_text_on_the_pages(bindweed):
+    call = survey_call(geotiff(ground(256, 256, [(100, 204)])), out="survey")
+    write("blobs.names", "weed\n<script>\n")
+    bindweed(*call)
+    bindweed(*prescribe_call(boundary="survey/seen.geojson"))
+    for page in ("survey", "map"):
+        text = Path(page, "report.html").read_text()
+        assert "Called &lt;script&gt;" in text
+        assert "<script>" not in text

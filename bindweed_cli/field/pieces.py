@@ -1,0 +1,96 @@
+"""The work on one window of a sheet, and its result, which is kept on disk until the survey is whole."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import msgspec
+import numpy as np
+import rasterio.features
+import shapely
+from affine import Affine
+
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.tiles import Window
+from bindweed_cli.field.ground import Geometry
+from bindweed_cli.field.sheets import Sheet
+from bindweed_cli.imaging.images import Image, resize
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.imaging.vegetation import clear_vegetation
+
+PIECES = ".pieces-2"  # the number is this format's version
+CELL = 8  # network pixels: the grain of seen ground and of vegetation
+_DARKEST = 12
+
+
+class Task(NamedTuple):
+    sheet: Sheet
+    window: Window
+    size: Size  # as the network sees it
+    thumbnail_size: Size
+
+
+class Piece(NamedTuple):
+    """One window's result. Its pictures are PNG, since a large survey holds thousands, and empty if it saw nothing."""
+
+    boxes: Boxes
+    seen: Geometry  # in the sheet's pixels
+    vegetation: bytes  # each cell's share of clear vegetation, from 0 to 255
+    thumbnail: bytes  # BGRA
+
+    def to_bytes(self) -> bytes:
+        rows = np.column_stack([self.boxes.xyxy, self.boxes.classes, self.boxes.scores]).tolist()
+        return msgspec.msgpack.encode((rows, shapely.to_wkb(self.seen), self.vegetation, self.thumbnail))
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Piece":
+        rows, seen, vegetation, thumbnail = msgspec.msgpack.decode(data)
+        table = np.reshape(rows, (-1, 6))
+        return Piece(Boxes.of(table[:, :4], table[:, 4], table[:, 5]), shapely.from_wkb(seen), vegetation, thumbnail)
+
+
+@dataclass(frozen=True)
+class WindowWork:
+    detector: Detector
+    threshold: float
+
+    def __call__(self, task: Task) -> Piece:
+        read = task.sheet.read(task.window, task.size)
+        if read is None or _is_blind(read[0]):
+            return Piece(Boxes.of(), shapely.Polygon(), b"", b"")
+        pixels, has_data = read
+        boxes = self.detector.at_size(task.size)(pixels, self.threshold).clipped()
+        cells = max(1, task.size[0] // CELL), max(1, task.size[1] // CELL)
+        half = cv2.resize(pixels, (cells[0] * CELL // 2, cells[1] * CELL // 2))
+        vegetation = cv2.resize(clear_vegetation(half), cells, interpolation=cv2.INTER_AREA)
+        thumbnail = resize(half if task.thumbnail_size[0] <= half.shape[1] else pixels, task.thumbnail_size)
+        thumbnail = cv2.cvtColor(thumbnail, cv2.COLOR_BGR2BGRA)
+        seen = shapely.box(*task.window)
+        if not has_data.all():
+            x, y = (boxes.cxcywh[:, :2] * task.size).astype(int).T
+            boxes = boxes[has_data[y, x]]
+            # A cell counts as seen only if all of it was.
+            is_whole = cv2.resize(has_data.astype(np.float32), cells, interpolation=cv2.INTER_AREA) > 0.999
+            seen = shapely.union_all(outlines(is_whole, task.window))
+            thumbnail[..., 3] = cv2.resize(has_data.view(np.uint8), task.thumbnail_size) * 255
+        return Piece(boxes, seen, _png(vegetation), _png(thumbnail))
+
+
+def _png(pixels: Image) -> bytes:
+    return cv2.imencode(".png", pixels)[1].tobytes()
+
+
+def _is_blind(pixels: Image) -> bool:
+    """Tell whether a window is too dark, or too grey, for a missed plant to show."""
+    some = pixels[::CELL, ::CELL]
+    return some.max() < _DARKEST or bool((some == some[..., :1]).all())
+
+
+def outlines(is_marked: Image, window: Window) -> list[Geometry]:
+    """Return the marked cells of a grid over a window, as polygons in the sheet's pixels."""
+    left, top, right, bottom = window
+    rows, columns = is_marked.shape
+    to_sheet = Affine.translation(left, top) @ Affine.scale((right - left) / columns, (bottom - top) / rows)
+    shapes = rasterio.features.shapes(is_marked.view(np.uint8), is_marked, transform=to_sheet)
+    return [shapely.geometry.shape(one) for one, _ in shapes]
