@@ -16,9 +16,10 @@ from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.detect.tiles import Window
 from bindweed_cli.field.bands import Bands, looks_like_a_field, named_bands, unknown_bands
+from bindweed_cli.field.jpeg_tiles import has_jpeg_tiles, read_jpeg_tiles, stored_blocks
 from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.depth import bit_depth, to_8_bits
-from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.images import Image, resize
 from bindweed_cli.imaging.photo_files import Size
 
 _POSITION_ERROR_M = 0.5
@@ -64,20 +65,25 @@ class Mosaic(Sheet):
 
     def _stored(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
         left, top, right, bottom = window
-        area: dict[str, Any] = {"window": ((top, bottom), (left, right)), "out_shape": size[::-1]}
-        resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
         try:
             # Opened for each window, since a GDAL data set cannot be shared between threads.
             with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(self.path) as file:
-                if _is_hole(file, window):
+                if not any(stored_blocks(file, window)):
                     return None
+                area: dict[str, Any] = {"window": ((top, bottom), (left, right))}
                 has_data = np.ones(size[::-1], bool)
                 if MaskFlags.all_valid not in file.mask_flag_enums[self.bands[0] - 1]:
-                    has_data = file.read_masks(self.bands, **area).any(axis=0)
+                    has_data = file.read_masks(self.bands, out_shape=size[::-1], **area).any(axis=0)
                 if not has_data.any():
                     return None
-                return cv2.merge(list(file.read(self.bands[::-1], resampling=resampling, **area))), has_data
-        except rasterio.RasterioIOError:
+                # At under half the size, GDAL may have an overview to read instead.
+                if self.bands == (1, 2, 3) and has_jpeg_tiles(file) and 2 * size[0] > right - left:
+                    return resize(read_jpeg_tiles(file, window), size), has_data
+                pixels = np.empty((*size[::-1], 3), file.dtypes[0])
+                resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
+                file.read(self.bands[::-1], out=pixels.transpose(2, 0, 1), resampling=resampling, **area)
+                return pixels, has_data
+        except (rasterio.RasterioIOError, ValueError):
             raise BindweedError(
                 f"{self.path} is cut short or damaged near pixel {left},{top}. Export it again."
             ) from None
@@ -100,14 +106,6 @@ def _clear_filler(has_data: Flags, pixels: Image) -> None:
     step = _FILLER_SIDE // 2  # a look at these few spares most windows the rest
     if flat_filler(np.ascontiguousarray(pixels[::step, ::step]), 2).any():
         has_data &= flat_filler(pixels, _FILLER_SIDE) == 0
-
-
-def _is_hole(file: Any, window: Window) -> bool:
-    """Tell whether a sparse file stores none of a window's blocks."""
-    left, top, right, bottom = window
-    height, width = file.block_shapes[0]
-    blocks = product(range(left // width, (right - 1) // width + 1), range(top // height, (bottom - 1) // height + 1))
-    return not any(file.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", 1) for x, y in blocks)
 
 
 def open_mosaic(path: str, bands: Bands | None = None) -> Mosaic | None:

@@ -26,12 +26,12 @@ class Overview:
     """The whole survey's imagery, built from the thumbnails that its windows leave behind."""
 
     def __init__(self, frame: Frame, place: Local) -> None:
-        self.frame, self._place, self.canvas = frame, place, frame.blank()
+        self.frame, self.place, self.canvas = frame, place, frame.blank()
 
     def add(self, tasks: Sequence[Task], pieces: Sequence[Piece]) -> None:
         for task, piece in zip(tasks, pieces, strict=True):
             if piece.thumbnail:
-                self.frame.paste(self.canvas, decode(piece.thumbnail), task.sheet.corners(task.window, self._place.crs))
+                self.frame.paste(self.canvas, decode(piece.thumbnail), task.sheet.corners(task.window, self.place.crs))
 
 
 class _Shot(NamedTuple):

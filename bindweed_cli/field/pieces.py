@@ -22,6 +22,7 @@ from bindweed_cli.imaging.vegetation import clear_vegetation
 PIECES = ".pieces-2"  # the number is this format's version
 CELL = 8  # network pixels: the grain of seen ground and of vegetation
 _DARKEST = 12
+_GLANCE = 31  # every so many pixels
 
 
 class Task(NamedTuple):
@@ -29,6 +30,7 @@ class Task(NamedTuple):
     window: Window
     size: Size  # as the network sees it
     thumbnail_size: Size
+    is_in_field: bool
 
 
 class Piece(NamedTuple):
@@ -56,8 +58,8 @@ class WindowWork:
     threshold: float
 
     def __call__(self, task: Task) -> Piece:
-        read = task.sheet.read(task.window, task.size)
-        if read is None or _is_blind(read[0]):
+        read = task.sheet.read(task.window, task.size) if task.is_in_field else None
+        if read is None or _is_blind(read[0][::_GLANCE, ::_GLANCE]):
             return Piece(Boxes.of(), shapely.Polygon(), b"", b"")
         pixels, has_data = read
         boxes = self.detector.at_size(task.size)(pixels, self.threshold).clipped()
@@ -83,8 +85,7 @@ def _png(pixels: Image) -> bytes:
 
 def _is_blind(pixels: Image) -> bool:
     """Tell whether a window is too dark, or too grey, for a missed plant to show."""
-    some = pixels[::CELL, ::CELL]
-    return some.max() < _DARKEST or bool((some == some[..., :1]).all())
+    return pixels.max() < _DARKEST or bool((pixels == pixels[..., :1]).all())
 
 
 def outlines(is_marked: Image, window: Window) -> list[Geometry]:

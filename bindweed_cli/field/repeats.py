@@ -19,7 +19,7 @@ from bindweed_cli.field.ground import Geometry, Local
 from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.images import Image, read_small, size_of
 
-_NEIGHBOURS = 12  # of the earlier sheets, the nearest
+_NEIGHBOURS = 8  # of the earlier sheets, the nearest
 _SAME_PLANT_M = 0.2
 _SIDE, _LANDMARKS, _LEAST_MATCHES = 1000, 1000, 12
 _VOTERS, _STEPS = 50, 50

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.cluster import spread
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.names import class_numbers
@@ -68,7 +69,10 @@ def survey(
     footprints = area_of([sheet.footprint(place) for sheet in sheets])
     field = _field(settings.boundary, footprints, place)
     overview = Overview(Frame.around(footprints if field is None else field.intersection(footprints)), place)
-    plans = [_plan(sheet, detector, settings.mm_per_pixel, overview.frame) for sheet in sheets]
+    plans = []
+    for sheet in sheets:
+        tiling, scale = _tiling(sheet, detector, settings.mm_per_pixel)
+        plans.append((tiling, list(_tasks(sheet, tiling, scale, overview, field))))
     tasks = [task for _, own in plans for task in own]
 
     versions = [(sheet, os.path.getsize(sheet.path), os.path.getmtime(sheet.path)) for sheet in sheets]
@@ -113,8 +117,8 @@ def _field(boundary: Path | None, footprints: Geometry, place: Local) -> Geometr
     return allowed
 
 
-def _plan(sheet: Sheet, detector: Detector, mm_per_pixel: float | None, frame: Frame) -> tuple[Tiling, list[Task]]:
-    """Cut a sheet into windows, at the scale at which the model works."""
+def _tiling(sheet: Sheet, detector: Detector, mm_per_pixel: float | None) -> tuple[Tiling, Floats]:
+    """Cut a sheet into windows, and say by how much to enlarge them for the model, across and down."""
     mm_per_pixel = mm_per_pixel or detector.record.mm_per_pixel
     if not mm_per_pixel:
         raise BindweedError(
@@ -129,13 +133,15 @@ def _plan(sheet: Sheet, detector: Detector, mm_per_pixel: float | None, frame: F
             f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
             f"{mm_per_pixel:.3g} mm: weeds would be missed. Fly lower, or train a model at this scale."
         )
-    tiling = Tiling.over(sheet.size, float(scale.max()), detector.record)
-    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / frame.pixel_m)])
-    tasks = []
+    return Tiling.over(sheet.size, float(scale.max()), detector.record), scale
+
+
+def _tasks(sheet: Sheet, tiling: Tiling, scale: Floats, overview: Overview, field: Geometry | None) -> Iterator[Task]:
+    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / overview.frame.pixel_m)])
     for window in tiling.windows:
         sizes = np.maximum(1, np.subtract(window[2:], window[:2]) * scales).round().astype(int).tolist()
-        tasks.append(Task(sheet, window, tuple(sizes[0]), tuple(sizes[1])))
-    return tiling, tasks
+        is_in_field = field is None or field.intersects(shapely.polygons(sheet.corners(window, overview.place.crs)))
+        yield Task(sheet, window, tuple(sizes[0]), tuple(sizes[1]), is_in_field)
 
 
 def _pieces(work: WindowWork, tasks: Sequence[Task], out: OutputFolder, cluster: str | None) -> Iterator[Piece]:

@@ -1,11 +1,14 @@
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 from draw_scenes import draw_scene
 from field_samples import UTM, WEEDS, assert_at_pixels, geotiff, ground, plants, survey_call
 
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.field.jpeg_tiles import has_jpeg_tiles
 from bindweed_cli.field.mosaics import open_mosaic
 
 SCENE = draw_scene(np.random.default_rng(1), 256, 192)[0][..., ::-1]
@@ -87,3 +90,24 @@ def test_five_described_bands_of_a_real_field_give_the_plants_of_its_rgb(bindwee
         bindweed("survey", shared / f"faults/band-order/{name}.tif", "--model", "beet", "--out", name)
     assert len(plants("rgb"))
     assert (plants("rgb") == plants("bgr")).all()
+
+
+JPEG = {"compress": "jpeg", "photometric": "ycbcr", "tiled": True, "blockxsize": 64, "blockysize": 48}
+
+
+@pytest.mark.parametrize("tables", [0, 1, 3])
+@pytest.mark.parametrize("window", [(0, 0, 250, 190), (70, 50, 129, 97), (249, 189, 250, 190)])
+def test_jpeg_tiles_are_decoded_as_gdal_does(window, tables):
+    left, top, right, bottom = window
+    with rasterio.open(geotiff(SCENE[:190, :250], jpegtablesmode=tables, **JPEG)) as file:
+        assert has_jpeg_tiles(file)
+        expected = file.read((3, 2, 1)).transpose(1, 2, 0)[top:bottom, left:right]
+    pixels, _ = open_mosaic("field.tif").read(window, (right - left, bottom - top))
+    assert np.abs(pixels - expected.astype(int)).mean() < 1.5  # the two spread colour over pixels differently
+
+
+@pytest.mark.parametrize("options", [JPEG, {"compress": "deflate", "tiled": True}])
+def test_a_mosaic_that_is_cut_short_is_refused(bindweed, options):
+    path = Path(geotiff(SCENE, **options))
+    path.write_bytes(path.read_bytes()[:-300])
+    assert "cut short" in bindweed.error(*survey_call(path))

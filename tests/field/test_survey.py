@@ -159,7 +159,7 @@ def test_vegetation_that_no_box_explains_is_treated_and_never_called_clean(bindw
 
 
 def test_a_verge_outside_the_boundary_is_not_held_against_the_model(bindweed):
-    rgb = ground(1200, 400, [(100, 204), (1100, 52)])
+    rgb = ground(2400, 400, [(100, 204), (1100, 52), (2004, 52)])
     rgb[100:, 900:] = MISSED
     geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
     assert "--boundary" in bindweed.error(*survey_call("field.tif"))
