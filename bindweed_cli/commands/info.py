@@ -3,7 +3,7 @@ import click
 from bindweed_cli import DEFAULT_MODEL
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table
-from bindweed_cli.core.errors import notes
+from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import weights_bytes
@@ -25,11 +25,14 @@ def command(model: str, as_json: bool) -> None:
         from bindweed_cli.detect.detector import load
 
         detector = load(path, device="cpu")
+        if "darknet_cfg" not in detector.metadata:
+            raise BindweedError(f"{path} is ultralytics' model, which has no Darknet layers to list.")
         network, classes = parse_network(detector.metadata["darknet_cfg"], str(path)), len(detector.names)
-        if detector.record.two_stage:
+        if detector.record.family == "twostage":
             notes.info("This is a two-stage model. Only its backbone is listed and counted.")
     else:
-        classes = (network := read_network(path)).classes
+        network = read_network(path)
+        classes = network.classes
     rows = list(enumerate(zip(network.layers, network.sections, strict=True)))
     if as_json:
         layers = [

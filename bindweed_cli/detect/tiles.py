@@ -9,15 +9,18 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, area, iou, mutual_best
 from bindweed_cli.core.groups import Groups
+from bindweed_cli.core.masks import Leaves, Masks
+from bindweed_cli.detect.detector import AnyDetector as AnyDetector
 from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.families import FAMILIES
 from bindweed_cli.model.record import Record
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
 
-_WINDOW = 2048  # network pixels. The network takes any size, and a large window has few seams.
 _SAME_PLANT = 0.4
 _NEAR_SEAM = 0.03  # of the overlap
 
@@ -30,23 +33,23 @@ class Tiling:
     overlap: int
     columns: list[tuple[int, int]]
     rows: list[tuple[int, int]]
+    one_class: bool = True  # a plant that two windows name differently is still one plant
 
     @staticmethod
-    def over(size: Size, scale: float, record: Record) -> "Tiling":
-        """Plan windows for a picture that the network sees `scale` times as large."""
-        side = max(record.size)
-        overlap, most = max(1, round(side / 2 / scale)), max(4, round(max(_WINDOW, 2 * side) / scale))
+    def over(size: Size, scale: float, record: Record, overlap: int | None = None) -> "Tiling":
+        """Plan windows for a picture that the network sees `scale` times as large. `overlap` is in network pixels."""
+        shared = max(1, round(min(overlap or max(record.size) / 2, min(record.window) / 3) / scale))
+        # Starts on the network's own grid show a plant to both windows alike.
+        unit = record.stride / scale
 
-        def spans(length: int) -> list[tuple[int, int]]:
-            count = max(1, ceil((length - overlap) / (most - overlap)))
-            # Starts on the network's own grid show a plant to both windows alike.
-            unit = record.stride / scale
-            starts = (
-                ((np.arange(count) * (length - overlap) / count / unit).round() * unit).round().astype(int).tolist()
-            )
-            return list(zip(starts, [*(start + overlap for start in starts[1:]), length], strict=True))
+        def spans(length: int, most: float) -> list[tuple[int, int]]:
+            count = 1 if length <= most else ceil((length - shared) / max(most - shared - unit, unit, 1))
+            steps = (np.arange(count) * (length - shared) / count / unit).round()
+            starts = sorted(set((steps * unit).round().astype(int).tolist()))
+            return list(zip(starts, [*(min(start + shared, length) for start in starts[1:]), length], strict=True))
 
-        return Tiling(size, overlap, spans(size[0]), spans(size[1]))
+        columns, rows = (spans(length, most / scale) for length, most in zip(size, record.window, strict=True))
+        return Tiling(size, shared, columns, rows, FAMILIES[record.family].is_ours)
 
     @property
     def windows(self) -> list[Window]:
@@ -72,12 +75,27 @@ class Tiling:
                 seen_better[rows] |= is_cut[rows] & self._well_inside(xyxy[rows], windows[other])
             if len(first) and len(second):
                 overlap = iou(_inside(xyxy[first], common)[:, None], _inside(xyxy[second], common))
-                overlap *= boxes.classes[first, None] == boxes.classes[second]
+                if not self.one_class:
+                    overlap *= boxes.classes[first, None] == boxes.classes[second]
                 ours, theirs = mutual_best(overlap, _SAME_PLANT)
                 for one, other in zip(first[ours].tolist(), second[theirs].tolist(), strict=True):
                     groups.join(one, other)
         merged = _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better)
         return merged[np.argsort(-merged.scores, kind="stable")]
+
+    def stitch(self, parts: Sequence[Leaves]) -> Leaves:
+        """Join each window's leaves into the picture's. The seam runs along the middle of each overlap."""
+        cells = np.tile(np.divide(parts[0].extent, self.windows[0][2:]), 2)  # per pixel of the picture
+        places = (np.array(self.windows) * cells).round().astype(int)
+        width, height = places[-1, 2:].clip(1).tolist()
+        odds, kinds = np.zeros((height, width), np.uint8), np.zeros((height, width), parts[0].kinds.dtype)
+        seam = int(self.overlap * cells[0] / 2)
+        for part, (left, top, right, bottom) in zip(parts, places.tolist(), strict=True):
+            x, y = seam * bool(left), seam * bool(top)
+            fitted = part.resized((max(1, right - left), max(1, bottom - top)))
+            odds[top + y : bottom, left + x : right] = fitted.odds[y:, x:]
+            kinds[top + y : bottom, left + x : right] = fitted.kinds[y:, x:]
+        return Leaves(odds, kinds, (width, height))
 
     def _neighbours(self) -> list[list[int]]:
         rows, columns = len(self.rows), len(self.columns)
@@ -108,30 +126,33 @@ def _one_box_each(boxes: Boxes, groups: Groups, is_cut: Flags, seen_better: Flag
     return merged[~(seen_better[best] & (np.bincount(group) == 1))]
 
 
-class TiledDetector:
+class TiledDetector(AnyDetector):
     """Detects as if each `tile` pixels of a photo filled the network's input."""
 
-    batch_size = 1
-
     def __init__(self, detector: Detector, tile: float) -> None:
-        self.detector, self.record, self.names = detector, detector.record, detector.names
+        self.detector, self.record, self.has_masks = detector, detector.record, detector.has_masks
         self._scale = max(self.record.size) / tile
-
-    def batch(self, images: Sequence[Image], threshold: float | None = None) -> list[Boxes]:
-        return [self(image, threshold) for image in images]
 
     def needed_size(self, photo: Size) -> Size:
         return photo
 
-    def __call__(self, image: Image, threshold: float | None = None) -> Boxes:
+    def _detect(self, pictures: list[Picture], threshold: float) -> list[Boxes]:
+        found = []
+        for picture in pictures:
+            tiling, windows = self._cut(picture.pixels)
+            found.append(tiling.merge([detector(part, threshold) for detector, part in windows]))
+        return found
+
+    def _segment(self, picture: Picture, threshold: float) -> Masks:
+        tiling, windows = self._cut(picture.pixels)
+        found = [detector.segment(part, threshold) for detector, part in windows]
+        boxes, leaves = tiling.merge([one.boxes for one in found]), tiling.stitch([one.leaves for one in found])
+        return Masks(boxes, leaves, picture.size, len(self.names))
+
+    def _cut(self, image: Image) -> tuple[Tiling, list[tuple[Detector, Image]]]:
         tiling = Tiling.over(size_of(image), self._scale, self.record)
-        parts = (image[top:bottom, left:right] for left, top, right, bottom in tiling.windows)
-        return tiling.merge(
-            [self.detector.at_size(np.array(size_of(part)) * self._scale)(part, threshold) for part in parts]
-        )
-
-
-AnyDetector = Detector | TiledDetector
+        parts = [image[top:bottom, left:right] for left, top, right, bottom in tiling.windows]
+        return tiling, [(self.detector.at_size(np.array(size_of(part)) * self._scale), part) for part in parts]
 
 
 def tiled(detector: Detector, tile: int | None) -> AnyDetector:

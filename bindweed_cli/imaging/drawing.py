@@ -58,6 +58,20 @@ def annotate(image: Image, boxes: Boxes, names: Names, *, scores: bool = True, l
     return picture
 
 
+def tinted(image: Image, class_map: Image) -> Image:
+    """Return a copy in which each leaf has a wash of its class's colour. The map may have any size."""
+    kinds = cv2.resize(class_map, size_of(image), interpolation=cv2.INTER_NEAREST)
+    picture = image.copy()
+    for kind in range(1, int(kinds.max()) + 1):
+        leaves = (kinds == kind).view(np.uint8)
+        left, top, width, height = cv2.boundingRect(leaves)
+        if width:
+            window = np.s_[top : top + height, left : left + width]
+            wash = np.column_stack([np.eye(3), colour_of(kind - 1)]) / 2
+            cv2.copyTo(cv2.transform(image[window], wash), leaves[window], picture[window])
+    return picture
+
+
 @lru_cache(1024)
 def _tag(text: str, class_id: int, unit: float) -> Image:
     scale, thickness, margin = 0.4 * unit, max(1, round(0.8 * unit)), round(2 * unit)

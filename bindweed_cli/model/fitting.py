@@ -12,11 +12,12 @@ from bindweed_cli.model.record import Record
 from bindweed_cli.twostage.wiener import wiener
 
 PADDING_GREY = 128
+_ULTRALYTICS_GREY = 114
 _BAND = 24
 
 
 class Fitted(NamedTuple):
-    pixels: Image  # bytes, or floats from 0 to 255 on Darknet's path
+    pixels: Image  # bytes, or for Darknet floats from 0 to 255
     content: Size  # the photo's part of them
     margin: tuple[float, float]  # at the left and top
 
@@ -25,26 +26,48 @@ class Fitted(NamedTuple):
         return (xyxy - np.array(self.margin * 2)) / np.array(self.content * 2)
 
 
-def fit(image: Image, record: Record) -> Fitted:
-    width, height = content = record.working_size(size_of(image))
-    if record.as_darknet:
-        across, down = record.size[0] - width, record.size[1] - height
-        pixels = _padded(darknet_resize(image, content), across // 2, down // 2, across, down, 127.5)
-        return Fitted(pixels, content, (across / 2, down / 2))  # Darknet pastes at the floor, but reads back the half
+def fit(image: Image, record: Record, content: Size | None = None) -> Fitted:
+    """Fit as bindweed trains. `content` is a size to stretch to, in place of the record's own."""
+    content = content or record.working_size(size_of(image))
     # A 3:2 photo runs as a 3:2 input: only as much padding as the strides need.
-    pixels = wiener(resize(image, content), record.wiener)
-    pixels = _padded(pixels, 0, 0, -width % record.stride, -height % record.stride, PADDING_GREY)
-    return Fitted(pixels, content, (0, 0))
+    spare = _spare(content, record, to_full_input=record.fixed_input)
+    return Fitted(_padded(wiener(resize(image, content), record.wiener), (0, 0), spare, PADDING_GREY), content, (0, 0))
 
 
-def _padded(image: Image, left: int, top: int, across: int, down: int, grey: float) -> Image:
-    if not across and not down:
+def fit_as_darknet(image: Image, record: Record, content: Size | None = None) -> Fitted:
+    is_whole = content is None
+    content = content or record.working_size(size_of(image))
+    across, down = spare = _spare(content, record, to_full_input=is_whole or record.fixed_input)
+    pixels = _padded(darknet_resize(image, content), (across // 2, down // 2), spare, 127.5)
+    return Fitted(pixels, content, (across / 2, down / 2))  # Darknet pastes at the floor, but reads back the half
+
+
+def fit_as_ultralytics(image: Image, record: Record, content: Size | None = None) -> Fitted:
+    width, height = size_of(image)
+    scale = min(record.size[0] / width, record.size[1] / height)
+    content = content or (max(1, round(width * scale)), max(1, round(height * scale)))
+    across, down = spare = _spare(content, record, to_full_input=record.fixed_input)
+    margin = across // 2, down // 2
+    return Fitted(_padded(cv2.resize(image, content), margin, spare, _ULTRALYTICS_GREY), content, margin)
+
+
+def _spare(content: Size, record: Record, *, to_full_input: bool) -> Size:
+    if to_full_input:
+        return record.size[0] - content[0], record.size[1] - content[1]
+    return -content[0] % record.stride, -content[1] % record.stride
+
+
+def _padded(image: Image, margin: Size, spare: Size, grey: float) -> Image:
+    if not any(spare):
         return image
+    (left, top), (across, down) = margin, spare
     return cv2.copyMakeBorder(image, top, down - top, left, across - left, cv2.BORDER_CONSTANT, value=(grey,) * 3)
 
 
 def darknet_resize(image: Image, size: Size) -> Image:
     """Resize as Darknet does: bilinear on floats, corners aligned, with no anti-aliasing."""
+    if size_of(image) == size:
+        return image.astype(np.float32)
     left, right, across = _neighbours(image.shape[1], size[0])
     top, bottom, down = _neighbours(image.shape[0], size[1])
     left, right = ((3 * columns[:, None] + np.arange(3)).ravel() for columns in (left, right))

@@ -13,6 +13,8 @@ from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.cfg import encode_cfg
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import Weights
+from bindweed_cli.model.families import FAMILIES
+from bindweed_cli.model.mask_branch import MASK_LOGITS, with_masks_aside
 from bindweed_cli.model.record import Record
 
 # Old enough for the ONNX Runtime and TensorRT builds that robots come with.
@@ -26,13 +28,24 @@ def build_onnx(
 
     The outputs are the heads' inputs, unless `outputs` names other layers. They are float32 even with `half`.
     """
+    return with_masks_aside(build_graph(network, weights, record, outputs, half=half)).SerializeToString()
+
+
+def build_graph(
+    network: Network, weights: Weights, record: Record, outputs: Sequence[int] | None = None, *, half: bool = False
+) -> onnx.ModelProto:
+    """Do the same, but with the masks' logits still a last output."""
     graph = Graph(network, weights, np.float16 if half else np.float32)
+    layers = {f"layer_{index}": index for index in outputs or network.outputs}
+    # Darknet trains no layer that a head does not read.
+    if not outputs and network.mask_layer is not None and FAMILIES[record.family].is_ours:
+        layers[MASK_LOGITS] = network.mask_layer
     declared = []
-    for index in outputs or network.outputs:
+    for name, index in layers.items():
         result = graph.op("Cast", graph.results[index], to=TensorProto.FLOAT) if half else graph.results[index]
         shape: list[str | int] = ["batch", network.shape(index).channels, f"rows_{index}", f"columns_{index}"]
-        declared.append(graph.named(result, f"layer_{index}", shape))
-    return graph.model(declared, record).SerializeToString()
+        declared.append(graph.named(result, name, shape))
+    return graph.model(declared, record)
 
 
 class Nodes:
@@ -81,7 +94,7 @@ class Graph(Nodes):
             self.results[index] = self.layer(index, layer)
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto], record: Record) -> onnx.ModelProto:
-        pixel_type = TensorProto.FLOAT if record.as_darknet else TensorProto.UINT8
+        pixel_type = helper.np_dtype_to_tensor_dtype(np.dtype(FAMILIES[record.family].pixel_type))
         image = helper.make_tensor_value_info(
             "image", pixel_type, ["batch", "height", "width", self.network.input.channels]
         )

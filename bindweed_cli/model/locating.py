@@ -5,8 +5,9 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
-from bindweed_cli.core.names import Names, format_names, numbered, read_names
+from bindweed_cli.core.names import Names, format_names, numbered
 from bindweed_cli.darknet.cfg import encode_cfg
+from bindweed_cli.darknet.data_file import read_given_names
 from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.model.record import Record, stamp_cfg
@@ -19,7 +20,7 @@ class DarknetModel:
     record: Record
 
     def as_darknet_runs_it(self, *, letterbox: bool = False) -> "DarknetModel":
-        record = replace(self.record, as_darknet=True, letterbox=letterbox or self.record.letterbox)
+        record = replace(self.record, family="darknet", letterbox=letterbox or self.record.letterbox)
         return replace(self, record=record)
 
     def to_onnx(self, *, half: bool = False) -> bytes:
@@ -28,7 +29,7 @@ class DarknetModel:
         return build_onnx(self.network, self.weights, self.record, half=half)
 
     def files(self, threshold: float) -> dict[str, bytes | str]:
-        cfg = stamp_cfg(self.network.text, threshold, self.record.mm_per_pixel)
+        cfg = stamp_cfg(self.network.text, threshold, self.record.mm_per_pixel, grey=self.record.grey)
         stamped = DarknetModel(parse_network(cfg), self.weights, replace(self.record, threshold=threshold))
         return {
             ".weights": self.weights.to_bytes(),
@@ -48,17 +49,23 @@ def locate_model(model: StrPath, bundled_suffix: str = ".onnx") -> Path:
     """Return the .onnx or .cfg file that a MODEL argument stands for."""
     path = Path(model)
     bundled = {file.stem: file for file in sorted(bundled_folder().glob(f"*{bundled_suffix}"))}
-    if isinstance(model, str) and model in bundled:
+    if isinstance(model, str) and model in bundled and not _is_a_run(path):
         return bundled[model]
     if not path.exists():
         raise BindweedError(f"{model}: no such file, and no bundled model of that name ({', '.join(bundled)}).")
-    if path.is_dir() and (trained := path / f"best{bundled_suffix}").is_file():
+    trained = path / f"best{bundled_suffix}"
+    if trained.is_file():
         return trained
     if path.is_dir() and (path / "best.onnx").is_file():
         raise BindweedError(f"{model} has no best.cfg. This needs a Darknet model, which a two-stage one is not.")
     if path.is_dir() or path.suffix.lower() == ".weights":
         raise BindweedError(f"{model} is not a model. Give an .onnx file, or a .cfg with its .weights beside it.")
     return path
+
+
+def _is_a_run(folder: Path) -> bool:
+    """A run's folder wins over a bundled model of its name, even unfinished. A folder of photos does not."""
+    return any(any(folder.glob(pattern)) for pattern in ("best.*", ".bindweed-train", ".bindweed-twostage"))
 
 
 def is_onnx(path: Path) -> bool:
@@ -71,9 +78,25 @@ def read_darknet_model(cfg: StrPath, weights: StrPath | None = None, names: StrP
     weights = Path(weights or Path(cfg).with_suffix(".weights"))
     if not weights.is_file():
         raise BindweedError(f"{cfg} needs weights, and {weights} does not exist. Give them with --weights.")
-    if names is None and (beside := Path(cfg).with_suffix(".names")).is_file():
-        names = beside
+    names = names or names_file_of(cfg, network.classes)
     return DarknetModel(network, read_weights(weights, network), Record.of(network, class_names(network, names)))
+
+
+def names_file_of(cfg: StrPath, classes: int) -> Path | None:
+    """Find a cfg's names by its stem or, as `darknet detect` does, through cfg/coco.data if they fit."""
+    for suffix in (".names", ".data"):
+        own = Path(cfg).with_suffix(suffix)
+        if own.is_file() and (suffix == ".names" or _has_names(own, classes)):
+            return own
+    stock = (Path(cfg).with_name("coco.data"), Path("cfg/coco.data"))
+    return next((path for path in stock if path.is_file() and _has_names(path, classes)), None)
+
+
+def _has_names(data: Path, classes: int) -> bool:
+    try:
+        return len(read_given_names(data)) == classes
+    except BindweedError:
+        return False
 
 
 def class_names(network: Network, path: StrPath | None) -> Names:
@@ -81,7 +104,7 @@ def class_names(network: Network, path: StrPath | None) -> Names:
 
 
 def fitting_names(path: StrPath, classes: int, model: StrPath) -> Names:
-    names = read_names(path)
+    names = read_given_names(path)
     if len(names) != classes:
         raise BindweedError(f"{path} names {len(names)} classes, but {model} has {classes}.")
     return names

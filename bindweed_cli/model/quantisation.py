@@ -11,7 +11,8 @@ import onnx
 from onnxruntime import quantization
 
 from bindweed_cli.imaging.images import Image, read_reduced
-from bindweed_cli.model.fitting import fit
+from bindweed_cli.model.families import FAMILIES
+from bindweed_cli.model.mask_branch import with_masks_aside
 from bindweed_cli.model.record import Record
 
 _CALIBRATION_PHOTOS = 64
@@ -30,6 +31,7 @@ def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
     graph = onnx.load_from_string(model)
     channels = graph.graph.input[0].type.tensor_type.shape.dim[3].dim_value
     pixels = next(node.output[0] for node in graph.graph.node if node.op_type == "Cast")
+    family = FAMILIES[record.family]
     chosen = np.unique(np.linspace(0, len(paths) - 1, _CALIBRATION_PHOTOS).astype(int))
     photos = (read_reduced(paths[index], record.working_size)[0] for index in chosen.tolist())
     logging.disable(logging.WARNING)  # its advice is for other kinds of graph
@@ -39,7 +41,9 @@ def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
             quantization.quantize_static(
                 source,
                 result := Path(folder, "int8.onnx"),
-                _Photos(np.ascontiguousarray(fit(photo, record).pixels[..., :channels]) for photo in photos),
+                _Photos(
+                    np.ascontiguousarray(family.fit(photo, record, None).pixels[..., :channels]) for photo in photos
+                ),
                 per_channel=True,
                 # Without VNNI, 8-bit products are summed in 16 bits, which only 7-bit weights cannot overflow.
                 reduce_range=True,
@@ -51,9 +55,9 @@ def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
             quantised = onnx.load(result)
     finally:
         logging.disable(logging.NOTSET)
-    if not record.as_darknet:
+    if family.pixel_type is np.uint8:
         _feed_bytes(quantised.graph, pixels)
-    return quantised.SerializeToString()
+    return with_masks_aside(quantised).SerializeToString()
 
 
 def _feed_bytes(graph: onnx.GraphProto, pixels: str) -> None:

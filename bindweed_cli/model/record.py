@@ -2,8 +2,8 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import InitVar, asdict, dataclass
+from typing import Any, Literal, get_args
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
@@ -11,9 +11,11 @@ from bindweed_cli.darknet.layers import Decoding
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.imaging.photo_files import Size
 
-VERSION, _DARKNET_VERSION = 2, 1  # version 2 adds two-stage models
+VERSION = 3
 DEFAULT_THRESHOLD = 0.25
+FamilyName = Literal["bindweed", "twostage", "darknet", "ultralytics"]
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
+_WINDOW = 2048  # a large window has few seams
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,28 @@ class Record:
     names: Names
     size: Size
     letterbox: bool  # keep the photo's proportions, rather than stretch it
-    as_darknet: bool  # Darknet's float resize, full padding and unclipped boxes, rather than the fast path
+    family: FamilyName  # whose way of seeing photos the network was trained on
     stride: int
-    heads: tuple[Decoding, ...]
-    nms_beta: float | None
+    heads: tuple[Decoding, ...] = ()
+    nms_beta: float | None = None
     threshold: float = DEFAULT_THRESHOLD
     mm_per_pixel: float | None = None  # on the ground, per network pixel
-    two_stage: bool = False  # the network returns boxes and scores, and has no heads to decode
     wiener: int = 1  # the side of the filter's window; 1 changes nothing
+    grey: bool = False  # it was trained on photos without colour
+    fixed_input: bool = False  # the network takes no other size
+    as_darknet: InitVar[bool] = False
+    two_stage: InitVar[bool] = False
+
+    def __post_init__(self, as_darknet: bool, two_stage: bool) -> None:
+        if as_darknet or two_stage:
+            object.__setattr__(self, "family", "darknet" if as_darknet else "twostage")
+        object.__setattr__(self, "two_stage", self.family == "twostage")
+
+    @property
+    def window(self) -> Size:
+        """The most of a large picture that the network is shown at once, in its own pixels."""
+        side = max(_WINDOW, 2 * max(self.size))
+        return self.size if self.fixed_input else (side, side)
 
     def working_size(self, photo: Size) -> Size:
         """Return the size at which the network sees a photo, padding aside."""
@@ -42,21 +58,23 @@ class Record:
         return max(1, width * down // height), down
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        if not self.two_stage:  # so that a robot with an older bindweed runs the model too
-            del fields["two_stage"], fields["wiener"]
-        return json.dumps({"version": VERSION if self.two_stage else _DARKNET_VERSION, **fields})
+        return json.dumps({"version": VERSION, **asdict(self)})
 
     @staticmethod
     def from_json(text: str, source: str) -> "Record":
         fields = _versioned(text, source)
         try:
+            if "family" not in fields:
+                fields["family"] = _family_of_flags(fields.pop("as_darknet"), fields.pop("two_stage", False))
             heads = [head | {"anchors": tuple(map(tuple, head["anchors"]))} for head in fields["heads"]]
             fields.update(names=tuple(fields["names"]), size=tuple(fields["size"]))
             fields.update(heads=tuple(Decoding(**head) for head in heads))
-            return Record(**fields)
+            record = Record(**fields)
         except (KeyError, TypeError):
             raise _damaged(source) from None
+        if record.family not in get_args(FamilyName):
+            raise _damaged(source)
+        return record
 
     @staticmethod
     def of(network: Network, names: Names) -> "Record":
@@ -68,25 +86,36 @@ class Record:
             names=names,
             size=(network.input.width, network.input.height),
             letterbox=network.letterbox,
-            as_darknet=not line,
+            family="bindweed" if line else "darknet",
             stride=network.stride,
             heads=tuple(head.decoding for head in heads),
             nms_beta=heads[-1].nms_beta if heads else None,
             threshold=extras.get("threshold", DEFAULT_THRESHOLD),
             mm_per_pixel=extras.get("mm_per_pixel"),
+            grey=extras.get("grey", False),
         )
 
 
-def stamp_cfg(text: str, threshold: float = DEFAULT_THRESHOLD, mm_per_pixel: float | None = None) -> str:
-    """Mark a cfg as trained on the fast path's pixels, with what Darknet has no key for."""
-    extras = {"version": _DARKNET_VERSION, "threshold": threshold, "mm_per_pixel": mm_per_pixel}
+def stamp_cfg(
+    text: str, threshold: float = DEFAULT_THRESHOLD, mm_per_pixel: float | None = None, *, grey: bool = False
+) -> str:
+    """Mark a cfg as trained on bindweed's pixels, with what Darknet has no key for."""
+    extras = {"version": VERSION, "threshold": threshold, "mm_per_pixel": mm_per_pixel, "grey": grey}
     return f"# bindweed: {json.dumps(extras)}\n" + _CFG_LINE.sub("", text).removeprefix("\ufeff")
+
+
+def _family_of_flags(as_darknet: bool, two_stage: bool) -> FamilyName:
+    """Versions 1 and 2 have these in place of a family."""
+    if two_stage:
+        return "twostage"
+    return "darknet" if as_darknet else "bindweed"
 
 
 def _versioned(text: str, source: str) -> dict[str, Any]:
     try:
         fields: dict[str, Any] = json.loads(text)
-        if (version := fields.pop("version")) > VERSION:
+        version = fields.pop("version")
+        if version > VERSION:
             raise BindweedError(f"{source} has model format {version}, from a newer bindweed. Upgrade bindweed.")
         if not 0 <= fields["threshold"] <= 1:
             raise _damaged(source)

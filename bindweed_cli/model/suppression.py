@@ -9,7 +9,7 @@ _SAME_BOX = 0.7
 _BLOCK = 64
 
 
-def suppress(boxes: Boxes, beta: float | None = None) -> Boxes:
+def suppress(boxes: Boxes, beta: float | None = None, limit: float = OVERLAP_LIMIT) -> Boxes:
     """Keep, best first, each box that no better survivor of its class overlaps.
 
     With `beta`, overlap is IoU less the relative distance between centres to that power.
@@ -19,24 +19,24 @@ def suppress(boxes: Boxes, beta: float | None = None) -> Boxes:
         return boxes
     classes, kept = boxes.classes[order], np.zeros(len(order), bool)
     for class_id in set(classes.tolist()):
-        kept[_survivors(boxes.xyxy, order[classes == class_id], beta)] = True
+        kept[_survivors(boxes.xyxy, order[classes == class_id], beta, limit)] = True
     return boxes[order[kept[order]]]
 
 
-def best_class_only(boxes: Boxes) -> Boxes:
-    """Keep one class of a plant that was reported under several, so that it is counted once."""
-    return boxes[_survivors(boxes.xyxy, np.argsort(-boxes.scores, kind="stable"), None, _SAME_BOX)]
+def best_class_only(boxes: Boxes, beta: float | None = None, limit: float = _SAME_BOX) -> Boxes:
+    """Do the same across classes, so that a plant that was scored under several keeps one."""
+    return boxes[_survivors(boxes.xyxy, np.argsort(-boxes.scores, kind="stable"), beta, limit)]
 
 
-def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float = OVERLAP_LIMIT) -> Ints:
+def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float) -> Ints:
     survivors = [ranked[:0]]
     while len(ranked):
         block, ranked = ranked[:_BLOCK], ranked[_BLOCK:]
         removes = np.triu(_overlapping(xyxy[block], xyxy[block], beta, limit), 1)
         # Each pass settles at least one more box, and the fixed point is the greedy result.
-        alive = ~removes.any(axis=0)
-        while ((settled := ~removes[alive].any(axis=0)) != alive).any():
-            alive = settled
+        before, alive = np.ones(len(block), bool), ~removes.any(axis=0)
+        while (alive != before).any():
+            before, alive = alive, ~removes[alive].any(axis=0)
         survivors.append(block[alive])
         if len(ranked):
             ranked = ranked[~_overlapping(xyxy[block[alive]], xyxy[ranked], beta, limit).any(axis=0)]

@@ -10,6 +10,7 @@ from samples import ROOT, assert_same_rows, json_table, photo, write
 
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.installation import working_devices
+from bindweed_cli.model.runner import Runner
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
 
@@ -129,7 +130,8 @@ def test_a_gpu_works_or_its_error_names_the_cure(bindweed, capfd, device):
 def test_a_gpus_batches_give_the_same_results(bindweed, scenes, monkeypatch):
     shutil.copytree(scenes, "in"), write("in/drawn_2.jpg", "broken"), photo("in/drawn_4.jpg")
     singly = bindweed.json("detect", "in", status=1)
-    monkeypatch.setattr(Detector, "batch_size", 5)
+    opened = Runner.__init__
+    monkeypatch.setattr(Runner, "__init__", lambda one, *given: opened(one, *given) or setattr(one, "batch_size", 5))
     for ours, theirs in zip(bindweed.json("detect", "in", status=1), singly, strict=True):
         assert ours["filename"] == theirs["filename"]
         assert_same_rows(json_table(ours), json_table(theirs), 1e-5)

@@ -9,8 +9,8 @@ import bindweed_cli
 from bindweed_cli import Boxes
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect import tiles
 from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.model import record
 
 TWO = Tiling((1120, 640), 160, [(0, 640), (480, 1120)], [(0, 640)])
 
@@ -54,12 +54,12 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
     image, labels = mosaic_of(valid, 2, 11)
 
     def tiled_map(window):
-        monkeypatch.setattr(tiles, "_WINDOW", window)
+        monkeypatch.setattr(record, "_WINDOW", window)
         return bindweed_cli.score([labels], [bindweed_cli.TiledDetector(detector, 512)(image, 0.005)], valid.names).map
 
     singly = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
     expected = bindweed_cli.score([valid.labels.of_photo(index) for index in range(22)], singly, valid.names).map
-    usual, many_seams, no_seams = tiled_map(tiles._WINDOW), tiled_map(1024), tiled_map(10_000)
+    usual, many_seams, no_seams = tiled_map(record._WINDOW), tiled_map(1024), tiled_map(10_000)
     print(f"one by one {expected:.3f}, tiled {usual:.3f}, the mosaic in one piece {no_seams:.3f}")
     assert usual == pytest.approx(expected, abs=0.02)
     assert many_seams == pytest.approx(no_seams, abs=0.02)

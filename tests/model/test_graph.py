@@ -13,7 +13,7 @@ from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.layers import ACTIVATIONS
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.detect.detector import load
-from bindweed_cli.model.decoding import decode
+from bindweed_cli.model.decoding import decode_heads, scored_boxes
 from bindweed_cli.model.graph import build_onnx
 from bindweed_cli.model.locating import read_darknet_model
 from bindweed_cli.model.record import Record, stamp_cfg
@@ -28,7 +28,9 @@ def both_backends(network, weights, rgb):
     session = onnxruntime.InferenceSession(
         build_onnx(network, weights, record, layers), providers=["CPUExecutionProvider"]
     )
-    from_onnx = session.run(None, {"image": pixels.copy() if record.as_darknet else pixels.round().astype(np.uint8)})
+    from_onnx = session.run(
+        None, {"image": pixels.copy() if record.family == "darknet" else pixels.round().astype(np.uint8)}
+    )
     module = DarknetModule(network).eval()
     module.load_weights(weights)
     assert module.dump_weights().to_bytes()[20:] == weights.first(len(layers)).to_bytes()[20:]
@@ -49,8 +51,8 @@ def test_small_nets_match_darknet_layer_by_layer(shared, name):
             expected = recorded[f"head_input_{index}" if index in network.heads else f"layer_{index}"]
             np.testing.assert_allclose(output.ravel(), expected.ravel(), atol=1e-4, rtol=0, err_msg=f"layer {index}")
         if network.heads:
-            boxes = decode([outputs[index][0] for index in network.heads], record.heads, record.size, 0.25)
-            boxes.xyxy[:] /= record.size * 2
+            slots = decode_heads([outputs[index][0] for index in network.heads], record, record.size, 0.25)
+            boxes = scored_boxes(slots.corners / (record.size * 2), slots.scores, 0.25)
             assert_same_rows(table(suppress(boxes, record.nms_beta)), recorded["detections"], 1e-4)
 
 
@@ -103,7 +105,7 @@ def test_an_export_carries_its_record_and_equals_its_cfg(exported, bindweed):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [({"version": 3}, "newer bindweed"), ([], "damaged"), (None, "not written by bindweed")]
+    ("record", "message"), [({"version": 4}, "newer bindweed"), ([], "damaged"), (None, "not written by bindweed")]
 )
 def test_a_record_that_is_not_ours_is_refused(exported, record, message):
     model = onnx.load("a.onnx")

@@ -1,0 +1,101 @@
+"""Which pixels are leaves, of which class, and of which plant."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, area
+
+_EVEN_ODDS, _LEVELS_PER_LOGIT = 127, 16
+
+
+class Leaves(NamedTuple):
+    """A class map as coarse as the network gives it, in a form that enlarges with smooth edges."""
+
+    odds: NDArray[np.uint8]  # that a cell is leaf and not soil
+    kinds: NDArray[Any]  # its class plus 1, were it leaf
+    extent: tuple[float, float]  # the cells that the photo covers, across and down, from the top left
+
+    @staticmethod
+    def of(logits: Floats, extent: tuple[float, float]) -> "Leaves":
+        """Take (1 + classes, rows, columns) logits, of which the first is soil's."""
+        best, kinds = logits[1], np.ones(logits.shape[1:], np.min_scalar_type(len(logits)))
+        for kind in range(2, len(logits)):
+            np.maximum(kinds, (logits[kind] > best) * kinds.dtype.type(kind), out=kinds)
+            best = np.maximum(best, logits[kind])
+        odds = cv2.addWeighted(
+            best, _LEVELS_PER_LOGIT, logits[0], -_LEVELS_PER_LOGIT, _EVEN_ODDS + 0.5, dtype=cv2.CV_8U
+        )
+        return Leaves(np.asarray(odds, np.uint8), kinds, extent)
+
+    def resized(self, size: tuple[int, int]) -> "Leaves":
+        width, height = size
+        across, down = width / self.extent[0], height / self.extent[1]
+        odds = cv2.resize(self.odds, None, fx=across, fy=down)
+        kinds = cv2.resize(self.kinds, None, fx=across, fy=down, interpolation=cv2.INTER_NEAREST)
+        return Leaves(np.asarray(odds[:height, :width], np.uint8), kinds[:height, :width], size)
+
+    def class_map(self, size: tuple[int, int]) -> NDArray[Any]:
+        odds, kinds, _ = self.resized(size)
+        return kinds * (odds > _EVEN_ODDS)
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    """A photo's plants with their leaves. Maps have the photo's (height, width), and are made on first use."""
+
+    boxes: Boxes
+    leaves: Leaves
+    size: tuple[int, int]  # width and height
+    class_count: int
+
+    def resized(self, size: tuple[int, int]) -> "Masks":
+        return replace(self, size=size)
+
+    @cached_property
+    def class_map(self) -> NDArray[Any]:
+        """0 for soil, and otherwise the class plus 1."""
+        return self.leaves.class_map(self.size)
+
+    @property
+    def cover(self) -> Floats:
+        """Each class's share of the photo, whether or not a box holds it."""
+        counts = [np.count_nonzero(self.class_map == kind) for kind in range(1, self.class_count + 1)]
+        return np.array(counts) / self.class_map.size
+
+    @cached_property
+    def plant_map(self) -> NDArray[np.int32]:
+        """0, or the row plus 1 of the box that a pixel belongs to.
+
+        A box takes the leaves of its class, and of overlapping boxes the smallest wins.
+        One that holds none takes the leaves that are left in it, whatever their class.
+        """
+        owners, unmatched = np.zeros(self.class_map.shape, np.int32), []
+        for row in np.argsort(-area(self.boxes.xyxy), kind="stable").tolist():
+            own = self.class_map[self._windows[row]] == self.boxes.classes[row] + 1
+            np.copyto(owners[self._windows[row]], row + 1, where=own)
+            if not own.any():
+                unmatched.append(row)
+        for row in reversed(unmatched):
+            window = self._windows[row]
+            np.copyto(owners[window], row + 1, where=(self.class_map[window] > 0) & (owners[window] == 0))
+        return owners
+
+    def of_plant(self, row: int) -> Flags:
+        return self.plant_map == range(len(self.boxes))[row] + 1
+
+    @property
+    def leaf_areas(self) -> Floats:
+        """Each plant's share of the photo."""
+        counts = [np.count_nonzero(self.plant_map[window] == row) for row, window in enumerate(self._windows, 1)]
+        return np.array(counts) / self.plant_map.size
+
+    @cached_property
+    def _windows(self) -> list[tuple[slice, slice]]:
+        corners = self.boxes.pixels(*self.size).clip(0)
+        corners = np.hstack([np.floor(corners[:, :2]), np.ceil(corners[:, 2:])]).astype(int)
+        return [np.s_[top:bottom, left:right] for left, top, right, bottom in corners.tolist()]

@@ -1,0 +1,58 @@
+"""How each family of models sees a photo, and what it reports."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.decoding import Slots, decode_columns, decode_heads, decode_proposals, scored_boxes
+from bindweed_cli.model.fitting import Fitted, fit, fit_as_darknet, fit_as_ultralytics
+from bindweed_cli.model.record import FamilyName, Record
+from bindweed_cli.model.suppression import OVERLAP_LIMIT, best_class_only, suppress
+
+_ULTRALYTICS_OVERLAP = 0.7
+
+Decode = Callable[[Sequence[Floats], Record, Size, float], Slots]
+Select = Callable[[Floats, Floats, Record, float], Boxes]
+
+
+class Family(NamedTuple):
+    fit: Callable[[Image, Record, Size | None], Fitted]
+    pixel_type: type[np.generic]
+    decode: Decode
+    select: Select  # from each slot's corners and scores to what is reported, best first
+    is_ours: bool  # it was trained on photos decoded at a reduced size, and gives a plant one class
+
+
+def _one_class_a_plant(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+    return best_class_only(_best_classes(xyxy, scores, threshold).clipped(), record.nms_beta, OVERLAP_LIMIT)
+
+
+def _as_darknet(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+    return suppress(scored_boxes(xyxy, scores, threshold), record.nms_beta)
+
+
+def _as_ultralytics(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+    return suppress(_best_classes(xyxy, scores, threshold), limit=_ULTRALYTICS_OVERLAP).clipped()
+
+
+def without_suppression(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+    boxes = _best_classes(xyxy, scores, threshold).clipped()
+    return boxes[np.argsort(-boxes.scores, kind="stable")]
+
+
+def _best_classes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
+    best = scores.max(axis=1)
+    rows = np.flatnonzero(best > threshold)
+    return Boxes.of(xyxy[rows], scores[rows].argmax(axis=1), best[rows])
+
+
+FAMILIES: dict[FamilyName, Family] = {
+    "bindweed": Family(fit, np.uint8, decode_heads, _one_class_a_plant, is_ours=True),
+    "twostage": Family(fit, np.uint8, decode_proposals, _one_class_a_plant, is_ours=True),
+    "darknet": Family(fit_as_darknet, np.float32, decode_heads, _as_darknet, is_ours=False),
+    "ultralytics": Family(fit_as_ultralytics, np.uint8, decode_columns, _as_ultralytics, is_ours=False),
+}
