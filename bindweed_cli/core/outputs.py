@@ -143,6 +143,10 @@ class OutputFile:
     def __init__(self, path: StrPath, command: str) -> None:
         self.path = Path(path)
         self._folder = _SharedFolder(self.path.parent, command)
+        # An empty file, as `mktemp` makes, holds no work, unless it is the label file of bare soil.
+        is_blank = self.path.is_file() and not self.path.stat().st_size and self.path.suffix != ".txt"
+        if is_blank:
+            self.write(b"")
         self._folder.claim([self.path.name])
 
     def write(self, data: bytes | str) -> None:

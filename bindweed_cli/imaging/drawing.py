@@ -23,6 +23,7 @@ _COLOURS = (
 )
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _MOST_TAGS = 40
+_WASH = 0.65
 PREVIEW = "preview.jpg"
 SHEET_PICTURES = 12
 _SHEET_COLUMNS, SHEET_CELL = 4, 400
@@ -67,7 +68,7 @@ def tinted(image: Image, class_map: Image) -> Image:
         left, top, width, height = cv2.boundingRect(leaves)
         if width:
             window = np.s_[top : top + height, left : left + width]
-            wash = np.column_stack([np.eye(3), colour_of(kind - 1)]) / 2
+            wash = np.column_stack([np.eye(3) * (1 - _WASH), np.multiply(colour_of(kind - 1), _WASH)])
             cv2.copyTo(cv2.transform(image[window], wash), leaves[window], picture[window])
     return picture
 

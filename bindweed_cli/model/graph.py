@@ -81,17 +81,21 @@ class Graph(Nodes):
     def __init__(self, network: Network, weights: Weights, precision: DTypeLike) -> None:
         super().__init__(precision)
         self.network, self.weights = network, weights
-        first = network.layers[0]
-        self.first_kernel_scales = isinstance(first, kinds.Convolution) and first.groups == 1
-        pixels = self.op(
-            "Cast", self.op("Transpose", "image", perm=[0, 3, 1, 2]), to=helper.np_dtype_to_tensor_dtype(self.precision)
-        )
-        if not self.first_kernel_scales:
-            rgb = self.op("Gather", pixels, self.integers(range(network.input.channels)[::-1]), axis=1)
-            pixels = self.op("Div", rgb, self.constant(255))
-        self.results = {kinds.INPUT: pixels}
+        self._first_kernel_scales = False
+        self.results = {kinds.INPUT: self.planes()}
         for index, layer in enumerate(network.layers):
             self.results[index] = self.layer(index, layer)
+
+    def planes(self) -> str:
+        """Return what the first layer reads."""
+        # TensorRT can do nothing with bytes but cast them.
+        numbers = self.op("Cast", "image", to=helper.np_dtype_to_tensor_dtype(self.precision))
+        bgr, first = self.op("Transpose", numbers, perm=[0, 3, 1, 2]), self.network.layers[0]
+        self._first_kernel_scales = isinstance(first, kinds.Convolution) and first.groups == 1
+        if self._first_kernel_scales:
+            return bgr
+        rgb = self.op("Gather", bgr, self.integers(range(self.network.input.channels)[::-1]), axis=1)
+        return self.op("Div", rgb, self.constant(255))
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto], record: Record) -> onnx.ModelProto:
         pixel_type = helper.np_dtype_to_tensor_dtype(np.dtype(FAMILIES[record.family].pixel_type))
@@ -144,7 +148,7 @@ class Graph(Nodes):
 
     def convolution(self, index: int, layer: kinds.Convolution, source: str) -> str:
         kernel, bias = self.weights.convolutions[index].folded()
-        if index == 0 and self.first_kernel_scales:  # BGR to RGB and the division by 255 then cost nothing
+        if index == 0 and self._first_kernel_scales:  # BGR to RGB and the division by 255 then cost nothing
             kernel = kernel[:, ::-1] / 255
         return self.op(
             "Conv", source, self.constant(kernel), self.constant(bias),

@@ -13,7 +13,9 @@ from onnxruntime import quantization
 from bindweed_cli.imaging.images import Image, read_reduced
 from bindweed_cli.model.families import FAMILIES
 from bindweed_cli.model.mask_branch import with_masks_aside
-from bindweed_cli.model.record import Record
+from bindweed_cli.model.graph import build_graph
+from bindweed_cli.model.locating import DarknetModel
+from bindweed_cli.model.metadata import SYMMETRIC
 
 _CALIBRATION_PHOTOS = 64
 
@@ -23,49 +25,67 @@ class _Photos(quantization.CalibrationDataReader):  # type: ignore[misc]
         self._pixels = pixels
 
     def get_next(self) -> dict[str, Any] | None:
-        return next(({"image": pixels[None]} for pixels in self._pixels), None)
+        return next(({"image": np.ascontiguousarray(pixels[None])} for pixels in self._pixels), None)
 
 
-def quantise(model: bytes, record: Record, paths: Sequence[str]) -> bytes:
-    """Return the model with 8-bit weights and activations. Its inputs and outputs stay as they are."""
-    graph = onnx.load_from_string(model)
-    channels = graph.graph.input[0].type.tensor_type.shape.dim[3].dim_value
-    pixels = next(node.output[0] for node in graph.graph.node if node.op_type == "Cast")
-    family = FAMILIES[record.family]
+def quantise(model: DarknetModel, paths: Sequence[str], *, symmetric: bool = False) -> bytes:
+    """Return the model with 8-bit weights and activations. Its inputs and outputs stay as they are.
+
+    TensorRT runs only `symmetric` INT8, which is slower on a CPU.
+    """
+    record, family = model.record, FAMILIES[model.record.family]
+    graph = build_graph(model.network, model.weights, record)
     chosen = np.unique(np.linspace(0, len(paths) - 1, _CALIBRATION_PHOTOS).astype(int))
     photos = (read_reduced(paths[index], record.working_size)[0] for index in chosen.tolist())
+    pixels = (family.fit(photo, record, None).pixels[..., : model.network.input.channels] for photo in photos)
     logging.disable(logging.WARNING)  # its advice is for other kinds of graph
     try:
         with tempfile.TemporaryDirectory() as folder:
-            (source := Path(folder, "float.onnx")).write_bytes(model)
-            quantization.quantize_static(
-                source,
-                result := Path(folder, "int8.onnx"),
-                _Photos(
-                    np.ascontiguousarray(family.fit(photo, record, None).pixels[..., :channels]) for photo in photos
-                ),
-                per_channel=True,
-                # Without VNNI, 8-bit products are summed in 16 bits, which only 7-bit weights cannot overflow.
-                reduce_range=True,
-                activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=_last_nodes(graph.graph),
-                # Pixels keep all their levels, however dark the calibration photos are.
-                extra_options={"TensorQuantOverrides": {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]}},
-            )
+            source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+            onnx.save(graph, source)
+            form = _for_tensorrt(graph.graph) if symmetric else _for_cpu(graph.graph)
+            quantization.quantize_static(source, result, _Photos(pixels), per_channel=True, **form)
             quantised = onnx.load(result)
     finally:
         logging.disable(logging.NOTSET)
-    if family.pixel_type is np.uint8:
-        _feed_bytes(quantised.graph, pixels)
+    if symmetric:
+        quantised.metadata_props.add(key=SYMMETRIC, value="1")
+    elif family.pixel_type is np.uint8:
+        _feed_bytes(quantised.graph)
     return with_masks_aside(quantised).SerializeToString()
 
 
-def _feed_bytes(graph: onnx.GraphProto, pixels: str) -> None:
+def _for_cpu(graph: onnx.GraphProto) -> dict[str, Any]:
+    all_levels = [{"rmin": np.float32(0), "rmax": np.float32(255)}]  # however dark the calibration photos are
+    return {
+        # Without VNNI, 8-bit products are summed in 16 bits, which only 7-bit weights cannot overflow.
+        "reduce_range": True,
+        "activation_type": quantization.QuantType.QUInt8,
+        "nodes_to_exclude": _last_nodes(graph),
+        "extra_options": {"TensorQuantOverrides": {node.output[0]: all_levels for node in graph.node[:2]}},
+    }
+
+
+def _for_tensorrt(graph: onnx.GraphProto) -> dict[str, Any]:
+    """Zero points are 0 and biases stay floats. So does the first layer, since pixels would lose a bit."""
+    first = next(node.name for node in graph.node if node.op_type == "Conv")
+    return {
+        "activation_type": quantization.QuantType.QInt8,
+        "op_types_to_quantize": ["Conv"],
+        "nodes_to_exclude": [first, *_last_nodes(graph)],
+        "extra_options": {
+            "ActivationSymmetric": True,
+            "QuantizeBias": False,
+            "OpTypesToExcludeOutputQuantization": ["Conv"],
+        },
+    }
+
+
+def _feed_bytes(graph: onnx.GraphProto) -> None:
     """Drop the input's trip to floats and back to the same bytes."""
-    cast = next(node for node in graph.node if node.op_type == "Cast" and node.output[0] == pixels)
-    if back := next(
-        (node for node in graph.node if node.op_type == "QuantizeLinear" and node.input[0] == pixels), None
-    ):
+    cast = next(node for node in graph.node if node.op_type == "Cast")
+    back = next(node for node in graph.node if node.input[0] == cast.output[0])
+    if back.op_type == "QuantizeLinear":
         back.CopyFrom(onnx.helper.make_node("Identity", cast.input, back.output))
         graph.node.remove(cast)
 

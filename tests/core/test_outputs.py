@@ -87,7 +87,8 @@ def test_a_single_file_replaces_only_itself_and_keeps_no_one_out():
     with OutputFile("new/a.cfg", "cfg").draft() as path:
         path.write_text("second")
     OutputFile("new/b.cfg", "cfg").write("again")
-    for path in (write("new/a.cfg", "edited"), write("theirs.cfg"), "new"):
+    OutputFile(write("from_mktemp"), "cfg").write("nothing is lost")
+    for path in (write("new/a.cfg", "edited"), write("no_plants.txt"), "new"):
         with pytest.raises(BindweedError, match="not this command's earlier output"):
             OutputFile(path, "cfg")
 

@@ -1,0 +1,68 @@
+"""A Darknet model as one ONNX file, and what INT8 costs it."""
+
+import statistics
+import timeit
+from dataclasses import replace
+from typing import NamedTuple
+
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import StrPath
+from bindweed_cli.darknet.cfg import with_values
+from bindweed_cli.darknet.network import parse_network
+from bindweed_cli.datasets.classes import conformed
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.detect.pipeline import detect_dataset
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.locating import DarknetModel, is_onnx, locate_model, read_darknet_model
+from bindweed_cli.model.record import Record
+from bindweed_cli.scoring.scores import SCORE_FLOOR, score_annotations
+
+
+class Measures(NamedTuple):
+    map: float | None
+    ms: float  # a photo, on the CPU
+
+
+def model_to_export(
+    model: StrPath, weights: StrPath | None = None, names: StrPath | None = None, size: Size | None = None
+) -> DarknetModel:
+    cfg = locate_model(model, ".cfg")
+    if is_onnx(cfg):
+        cfg = cfg.with_suffix(".cfg")
+        if not cfg.is_file():
+            raise BindweedError(f"{model} is already an export. Give the .cfg that it was made from.")
+    found = read_darknet_model(cfg, weights, names)
+    if not size:
+        return found
+    text = with_values(found.network.text, [(found.network.net, {"width": size[0], "height": size[1]})])
+    resized = parse_network(text, found.network.source)
+    return replace(found, network=resized, record=Record.of(resized, found.record.names))
+
+
+def to_int8(model: DarknetModel, dataset: StrPath, *, symmetric: bool = False) -> tuple[bytes, dict[str, Measures]]:
+    """Calibrate on the set's training photos, and score on its validation ones if its labels fit the model."""
+    from bindweed_cli.model.quantisation import quantise
+
+    model.network.require_heads()
+    parts = Reader().splits(dataset, "train").values()
+    photos = [photo.path for part in parts for photo in part.photos + part.unlabelled if photo.exists]
+    if not photos:
+        raise BindweedError(f"{dataset} has no photos to calibrate on.")
+    forms = {"float": model.to_onnx(), "int8": quantise(model, photos, symmetric=symmetric)}
+    try:
+        valid = conformed(Reader().load([dataset], "valid").with_pixels(), model.record.names, model.network.source)
+    except BindweedError:
+        valid = None
+        notes.warning(f"mAP is not measured: `bindweed map` finds no sound labels for this model in {dataset}.")
+    return forms["int8"], {name: _measure(onnx, photos[0], valid) for name, onnx in forms.items()}
+
+
+def _measure(onnx: bytes, photo: str, valid: Dataset | None) -> Measures:
+    detector = Detector(onnx, "the export", "cpu")
+    scores = valid and score_annotations(valid.labels, detect_dataset(detector, valid, SCORE_FLOOR), valid.names)
+    picture = Picture.read(photo, detector.needed_size)
+    seconds = timeit.repeat(lambda: detector(picture), number=1, repeat=15)
+    return Measures(scores.map if scores else None, 1000 * statistics.median(seconds))
