@@ -7,7 +7,7 @@ from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.parallel import threads_for
-from bindweed_cli.counting.counts import CountFiles, count
+from bindweed_cli.counting.counts import count
 from bindweed_cli.counting.plots import Place, read_plots
 from bindweed_cli.counting.tables import FAILED, Row, summary_columns
 from bindweed_cli.detect.detector import load
@@ -31,6 +31,7 @@ from bindweed_cli.model.session import Device
 @click.option(
     "--semicolons", is_flag=True, help="Write semicolons and decimal commas.  [default: if the plots table has them]"
 )
+@click.option("--no-page", is_flag=True, help="Write no FILE.html with each photo's counted pixels.")
 @options.model
 @options.weights
 @options.thresh
@@ -43,6 +44,7 @@ def command(
     plots: Path | None,
     area: float | None,
     semicolons: bool,
+    no_page: bool,
     model: str | None,
     weights: Path | None,
     thresh: float | None,
@@ -58,18 +60,18 @@ def command(
     """
     if out.suffix.lower() != ".csv":
         raise click.BadParameter("the name must end in .csv.", param_hint="--out")
-    photos = list_sources(sources, Path("predictions"))
+    photos = list_sources(sources)
     places, delimiter = [Place(photo, area_m2=area) for photo in photos], ","
     if plots:
         places, delimiter = read_plots(plots, photos, area)
-    files = CountFiles(out, places)
     detector = tiled(load(model, weights, device=device, threads=threads_for(len(places))), tile)
-    tables = count(
+    tables, written = count(
         places,
         detector,
-        files,
+        out,
         threshold=thresh,
         delimiter=";" if semicolons or delimiter == ";" else ",",
+        with_page=not no_page,
         progress=lambda counted: with_progress(counted, len(places), "Counting"),
     )
     if as_json:
@@ -79,7 +81,7 @@ def command(
     errors = [str(row["status"]).removeprefix(FAILED) for row in tables["photos"] if row["status"] != "ok"]
     for error in errors:
         tell(f"Error: {error}")
-    tell(f"Wrote {' and '.join(map(str, files.tables.values()))}.")
+    tell(f"Wrote {', '.join(map(str, written))}.")
     if errors:
         sys.exit(1)
 

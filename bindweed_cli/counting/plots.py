@@ -76,7 +76,7 @@ def _place(row: list[str], width: int, columns: Columns, where: str) -> Place:
     if not row[columns.photo] or not row[columns.plot]:
         raise BindweedError(f"{where}: each row needs a photo and a plot.")
     area = None
-    if columns.area is not None and row[columns.area]:
+    if columns.area is not None and row[columns.area].upper() not in ("", "NA", "N/A"):
         area = _area(row[columns.area], columns.square_metres, where)
     return Place(row[columns.photo], row[columns.plot], area, {title: row[at] for title, at in columns.others.items()})
 

@@ -12,6 +12,7 @@ from bindweed_cli.counting.plots import Place
 
 Row = dict[str, object]
 FAILED = "failed: "
+CLASS_MAP, GREEN_IN_BOXES = "class map", "green in boxes"
 _CM2_PER_M2 = 10_000
 
 

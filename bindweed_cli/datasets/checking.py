@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import in_streams
-from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
+from bindweed_cli.datasets.dataset import UNKNOWN, Dataset, Fault, Photo
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.mask_checks import mask_file_faults, outline_faults
+from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.datasets.pairs import overlapping_pairs
 from bindweed_cli.datasets.vetting import without_labels
-from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
-from bindweed_cli.imaging.images import Image, is_grey, read_reduced, read_small
+from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail, tinted
+from bindweed_cli.imaging.images import Image, is_grey, read_reduced, read_small, size_of
 from bindweed_cli.imaging.photo_files import Size, check_not_annotated
 
 _SAME_BOX = 0.9
@@ -57,6 +59,10 @@ def sample_sheet(splits: Mapping[str, Dataset], faults: Sequence[Fault]) -> byte
 
 def _sample(dataset: Dataset, index: int) -> Image:
     image = read_small(dataset.photos[index].path, SHEET_CELL)
+    with suppress(BindweedError):  # a bad mask is among the faults
+        mask = read_mask(dataset, index, size_of(image))
+        if mask is not None:
+            image = tinted(image, mask * (mask != UNKNOWN))
     return thumbnail(image, dataset.labels.of_photo(index), dataset.names)
 
 

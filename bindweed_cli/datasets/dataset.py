@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -63,6 +64,9 @@ class Fault(NamedTuple):
     @staticmethod
     def of(kind: str, path: str, error: BindweedError) -> "Fault":
         message = str(error).removeprefix(path)
+        line = re.match(r":(\d+): ", message)
+        if line:
+            return Fault(kind, path, int(line[1]), message[line.end() :])
         return Fault(kind, path, 0, "it" + message if message.startswith(" ") else message.lstrip(": "))
 
     @property

@@ -20,10 +20,9 @@ _NOT_PLANTS = {
 _GAP = r"""[\s,;:"()|]"""
 _COLOUR = rf"(?:#(?P<hex>[0-9a-fA-F]{{6}})|(?P<r>\d{{1,3}}){_GAP}+(?P<g>\d{{1,3}}){_GAP}+(?P<b>\d{{1,3}}))"
 _NAME = r"(?P<name>[^\W\d].*?)"
-_ROWS = [
-    re.compile(rf"{_GAP}*{first}{_GAP}+{second}{_GAP}*")
-    for first, second in ((_NAME, _COLOUR), (_COLOUR, _NAME), (r"(?P<value>\d{1,5})", _NAME))
-]
+_COLOUR_ROWS = [re.compile(rf"{_GAP}*{row}{_GAP}*") for row in (f"{_NAME}{_GAP}+{_COLOUR}", f"{_COLOUR}{_GAP}+{_NAME}")]
+_VALUE_ROW = re.compile(rf"(?P<value>\d{{1,5}}){_GAP}+{_NAME}{_GAP}*")
+_COLUMNS = [{"name", "class", "class_name", "class_names", "label"}, {"r", "red"}, {"g", "green"}, {"b", "blue"}]
 _LONGEST_ROW = 200
 
 
@@ -51,13 +50,12 @@ def _plain(name: str) -> str:
 def read_mask_table(path: Path) -> MaskTable | None:
     """Read rows of a name and its colour, or of a value and its name. Titles, headers and comments have neither."""
     entries: dict[int, str] = {}
-    by_colour = False
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    by_colour = path.name != "_classes.csv"  # elsewhere, a number before a name is the class's and not a pixel's
+    for number, line in enumerate(_in_usual_order(read_text(path).splitlines()), 1):
         line = " ".join(line.split())[:_LONGEST_ROW]
-        match = next(filter(None, (row.fullmatch(line) for row in _ROWS)), None)
+        match = next(filter(None, (row.fullmatch(line) for row in (_COLOUR_ROWS if by_colour else [_VALUE_ROW]))), None)
         if not match:
             continue
-        by_colour = "value" not in match.groupdict()
         if not by_colour:
             code = int(match["value"])
         elif match["hex"]:
@@ -70,3 +68,13 @@ def read_mask_table(path: Path) -> MaskTable | None:
         if entries.setdefault(code, name) != name:
             raise BindweedError(f"{path}:{number}: {name} and {entries[code]} cannot be told apart in a mask.")
     return MaskTable(path, entries, by_colour) if entries else None
+
+
+def _in_usual_order(lines: list[str]) -> list[str]:
+    """Where a header names the columns, keep only the name, red, green and blue."""
+    rows = [[cell.strip(' "') for cell in re.split(r"[,;\t]", line)] for line in lines]
+    for row in rows[:10]:
+        places = [next((at for at, cell in enumerate(row) if cell.lower() in titles), -1) for titles in _COLUMNS]
+        if min(places) >= 0:
+            return [" ".join(one[at].removesuffix(".0") for at in places if at < len(one)) for one in rows]
+    return lines

@@ -1,9 +1,11 @@
 import csv
 import datetime
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import cv2
 import numpy as np
@@ -16,6 +18,8 @@ from samples import blob_model, write
 from bindweed_cli import Boxes
 from bindweed_cli.counting.cover import cover, green_in_boxes
 from bindweed_cli.counting.spreadsheets import format_table
+from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+from bindweed_cli.model.record import stamp_cfg
 
 PLOTS = "photo,plot,area_m2\na.png,A,0.5\nb,A,1.5\n=c.png,草 B,\n"
 
@@ -144,6 +148,48 @@ def test_names_in_latin_1_or_with_a_line_end_are_counted(bindweed, trial):
     with open("counts.csv", encoding="utf-8-sig", newline="") as file:
         found = [(row["photo"], row["plot"], row["weed_count"]) for row in csv.DictReader(file)]
     assert found[1:] == [("trial/S\\udcfcd.png", "", "1"), ("trial/b\n2.png", "B", "3")]
+
+
+def leaf_model():
+    """Write a model that finds no box, and whose class map calls each pure green pixel a weed."""
+    cfg = "[net]\nwidth=256\nheight=256\nchannels=3\nletter_box=1\n[conv]\nfilters=3\nactivation=relu\n"
+    cfg += "[conv]\nfilters=3\nactivation=linear\n[route]\nlayers=-2\n"
+    cfg += "[conv]\nfilters=7\nsize=8\nstride=8\nactivation=linear\n[yolo]\nclasses=2\nanchors=16,16\n"
+    layers = {
+        0: ([0, 0, 0], np.eye(3)[..., None, None]),
+        1: ([0, -9, -4], np.array([[0, 0, 0], [0, 0, 0], [-8, 8, -8]])[..., None, None]),
+        3: ([-9] * 7, np.zeros((7, 3, 8, 8))),
+    }
+    parts = {
+        at: ConvolutionWeights(np.float32(bias), None, np.float32(kernel)) for at, (bias, kernel) in layers.items()
+    }
+    write("leaves.weights", Weights(parts).to_bytes()), write("leaves.names", "beet\n<weed>\n")
+    return write("leaves.cfg", stamp_cfg(cfg, 0.5, None))
+
+
+def test_cover_and_leaf_area_come_from_the_class_map_and_the_table_says_so(bindweed, trial):
+    plots = write("plots.csv", PLOTS)
+    tables = bindweed.json(*trial[:-1], leaf_model(), "--plots", plots)
+    photo, plot = tables["photos"][2], tables["plots"][1]
+    assert (photo["cover_method"], plot["cover_method"], photo["beet_cover_percent"]) == ("class map", "class map", 0)
+    assert photo["<weed>_cover_percent"] == pytest.approx(100 * 3 * 64 / 256**2)
+    assert plot["<weed>_leaf_cm2"] == pytest.approx((0.5 + 3 * 1.5) * 10_000 * 64 / 256**2)
+    assert tables["photos"][0]["<weed>_leaf_cm2"] is None
+    assert bindweed.json(*trial)["photos"][0]["cover_method"] == "green in boxes"
+
+
+def test_the_page_shows_the_counted_pixels_of_every_photo(bindweed, trial):
+    os.rename("trial/a.png", "trial/#<i>.png"), write("trial/broken.png", "text")
+    bindweed(*trial[:-1], leaf_model(), status=1)
+    page = Path("counts.html").read_text()
+    pictures = [cv2.imread(unquote(link)) for link in re.findall('src="(.+?)"', page)]
+    assert [picture[44, 44, 2] > 100 and picture[44, 44, 1] > 150 for picture in pictures] == [True, False, True]
+    assert "Failed: trial/broken.png" in page
+    assert "<i>" not in page
+    assert "<weed>" not in page
+    bindweed(*trial, "--no-page", status=1)
+    assert not Path("counts.html").exists()
+    assert not list(Path("counts_pictures").glob("*.jpg"))
 
 
 def test_semicolons_and_decimal_commas_are_answered_in_kind(bindweed, trial):

@@ -103,6 +103,7 @@ def test_a_box_without_an_outline_is_unknown_and_boxes_alone_give_no_mask():
             None,
             ("class_dict.csv", 'name,r,g,b\r\nsoil,0,0,0\r\n"beet",0,255,0\r\nweed,255,0,16'),
         ),
+        ("masks/a.png", COLOURS[MASK], None, ("colors.csv", "id;B;G;R;Class;note\n1;0;255;0;beet;\n2;16;0;255;weed;x")),
         ("masks/a.png", 2 - MASK, COLOURS[::-1], ("label_colors.txt", "0 255 0\tbeet\n255 0 16\tweed")),
         (
             "SegmentationClass/a.png",
