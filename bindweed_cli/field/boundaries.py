@@ -10,7 +10,7 @@ import shapely
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.field.ground import Geometry, Local, area_of, polygons, single_parts
 from bindweed_cli.field.isoxml_fields import read_partfields
-from bindweed_cli.field.vectors import Layer, read_layers
+from bindweed_cli.field.vectors import Features, read_layers
 
 _LONGEST_FIELD_M = 20_000
 _NEAR_M = 1000
@@ -56,21 +56,21 @@ def read_field(boundary: Path, exclusions: Sequence[Path], surveyed: Geometry) -
     return Field(place, outline, area_of(excluded).buffer(_MARGIN_M, join_style="mitre"))
 
 
-def _area(layers: Sequence[Layer], place: Local) -> Geometry:
+def _area(layers: Sequence[Features], place: Local) -> Geometry:
     for layer in layers:
         layer.check_areas()
         layer.check_near(place)
     return place.area_in_metres([shape for layer in layers for shape in layer.shapes])
 
 
-def _exclusion_layers(path: Path) -> list[Layer]:
+def _exclusion_layers(path: Path) -> list[Features]:
     fields = read_partfields(path)
     if fields is None:
         return read_layers(path)
     return [layer for field in fields for layer in (field.outlines, field.obstacles)]
 
 
-def _boundary_layers(path: Path, surveyed: Geometry) -> tuple[Layer, list[Layer]]:
+def _boundary_layers(path: Path, surveyed: Geometry) -> tuple[Features, list[Features]]:
     """Return the field's polygons, and what the file marks as obstacles."""
     fields = read_partfields(path)
     if fields and any(len(field.outlines.shapes) for field in fields):
@@ -92,7 +92,7 @@ def _boundary_layers(path: Path, surveyed: Geometry) -> tuple[Layer, list[Layer]
     return areas[0], []
 
 
-def _outer_and_inner(layer: Layer, place: Local) -> tuple[Geometry, Geometry]:
+def _outer_and_inner(layer: Features, place: Local) -> tuple[Geometry, Geometry]:
     """Sort a boundary's polygons. Guidance software writes a pond as a small polygon inside the field's."""
     owners = [index for index, shape in enumerate(layer.shapes) for _ in single_parts(shape)]
     parts = np.array([place.area_in_metres(part) for shape in layer.shapes for part in single_parts(shape)])

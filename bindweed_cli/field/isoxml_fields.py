@@ -11,7 +11,7 @@ from defusedxml import ElementTree
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.field.vectors import Layer
+from bindweed_cli.field.vectors import Features
 
 _TASK_FILE = "taskdata.xml"
 _BOUNDARY, _EXTERIOR, _INTERIOR, _OBSTACLE_LINE = "1", "1", "2", "9"
@@ -20,8 +20,8 @@ _CROPPED = ("2", "7", "9", "10")  # treatment zone, flag, main field, headland; 
 
 class Partfield(NamedTuple):
     name: str
-    outlines: Layer
-    obstacles: Layer
+    outlines: Features
+    obstacles: Features
 
 
 def read_partfields(path: Path) -> list[Partfield] | None:
@@ -77,8 +77,8 @@ def _partfield(path: Path, field: Element) -> Partfield:
                 obstacles.append(_shape(title, ring))
     return Partfield(
         name,
-        Layer(title, np.array(outlines, object), {}),
-        Layer(f"{title}, obstacles", np.array(obstacles, object), {}),
+        Features(title, np.array(outlines, object), {}),
+        Features(f"{title}, obstacles", np.array(obstacles, object), {}),
     )
 
 

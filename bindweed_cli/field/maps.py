@@ -32,7 +32,7 @@ class MapLayer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Frame:
+class Extent:
     """The ground that a map shows."""
 
     west: float
@@ -41,13 +41,13 @@ class Frame:
     size: Size
 
     @staticmethod
-    def around(shape: Geometry) -> "Frame":
+    def around(shape: Geometry) -> "Extent":
         lowest, highest = np.reshape(shape.bounds, (2, 2))
         border = _BORDER * (highest - lowest).max()
         pixel_m = ((highest - lowest).max() + 2 * border) / _SIDE
         size = np.maximum(_LEAST_SIDE, ((highest - lowest + 2 * border) / pixel_m).round())
         west, north = (lowest + highest + size * pixel_m * (-1, 1)) / 2
-        return Frame(west, north, pixel_m, (int(size[0]), int(size[1])))
+        return Extent(west, north, pixel_m, (int(size[0]), int(size[1])))
 
     @property
     def corners(self) -> Floats:

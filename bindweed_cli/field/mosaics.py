@@ -34,7 +34,9 @@ class Mosaic(Sheet):
     bits: int = 8
 
     def read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
-        stored = self._stored(window, size)
+        # Opened for each window, since a GDAL data set cannot be shared between threads.
+        with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(self.path) as file:
+            stored = self._stored(file, window, size)
         if stored is None:
             return None
         pixels, has_data = stored
@@ -46,47 +48,40 @@ class Mosaic(Sheet):
         pixels[~has_data] = 128
         return (pixels, has_data) if has_data.any() else None
 
-    def samples(self) -> Iterator[tuple[Image, Flags]]:
-        """Yield a few scattered windows as they are stored, and where they show ground."""
+    def ground_samples(self, file: Any) -> Iterator[tuple[Image, Flags]]:
+        """Yield windows in a random order, as they are stored, and where they show ground."""
         width, height = self.size
         corners = list(product(range(0, width, _SAMPLE_SIDE), range(0, height, _SAMPLE_SIDE)))
+        for left, top in np.random.default_rng(0).permutation(corners).tolist():
+            size = min(_SAMPLE_SIDE, width - left), min(_SAMPLE_SIDE, height - top)
+            stored = self._stored(file, (left, top, left + size[0], top + size[1]), size)
+            if stored is not None:
+                pixels, has_data = stored
+                has_data &= ~_has_filler_colour(pixels)
+                if has_data.any():
+                    yield pixels, has_data
 
-        def with_ground() -> Iterator[tuple[Image, Flags]]:
-            for left, top in np.random.default_rng(0).permutation(corners).tolist():
-                size = min(_SAMPLE_SIDE, width - left), min(_SAMPLE_SIDE, height - top)
-                stored = self._stored((left, top, left + size[0], top + size[1]), size)
-                if stored is not None:
-                    pixels, has_data = stored
-                    has_data &= ~_has_filler_colour(pixels)
-                    if has_data.any():
-                        yield pixels, has_data
-
-        return islice(with_ground(), _SAMPLES)
-
-    def _stored(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
+    def _stored(self, file: Any, window: Window, size: Size) -> tuple[Image, Flags] | None:
+        if not any(stored_blocks(file, window)):
+            return None
         left, top, right, bottom = window
+        spans, has_data = ((top, bottom), (left, right)), np.ones(size[::-1], bool)
         try:
-            # Opened for each window, since a GDAL data set cannot be shared between threads.
-            with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(self.path) as file:
-                if not any(stored_blocks(file, window)):
-                    return None
-                area: dict[str, Any] = {"window": ((top, bottom), (left, right))}
-                has_data = np.ones(size[::-1], bool)
-                if MaskFlags.all_valid not in file.mask_flag_enums[self.bands[0] - 1]:
-                    has_data = file.read_masks(self.bands, out_shape=size[::-1], **area).any(axis=0)
-                if not has_data.any():
-                    return None
-                # At under half the size, GDAL may have an overview to read instead.
-                if self.bands == (1, 2, 3) and has_jpeg_tiles(file) and 2 * size[0] > right - left:
-                    return resize(read_jpeg_tiles(file, window), size), has_data
-                pixels = np.empty((*size[::-1], 3), file.dtypes[0])
-                resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
-                file.read(self.bands[::-1], out=pixels.transpose(2, 0, 1), resampling=resampling, **area)
-                return pixels, has_data
+            if MaskFlags.all_valid not in file.mask_flag_enums[self.bands[0] - 1]:
+                has_data = file.read_masks(self.bands, out_shape=size[::-1], window=spans).any(axis=0)
+            if not has_data.any():
+                return None
+            # At under half the size, GDAL may have an overview to read instead.
+            if self.bands == (1, 2, 3) and has_jpeg_tiles(file) and 2 * size[0] > right - left:
+                return resize(read_jpeg_tiles(file, window), size), has_data
+            pixels = np.empty((*size[::-1], 3), file.dtypes[0])
+            resampling = Resampling.average if size[0] < right - left else Resampling.bilinear
+            file.read(self.bands[::-1], out=pixels.transpose(2, 0, 1), window=spans, resampling=resampling)
         except (rasterio.RasterioIOError, ValueError):
             raise BindweedError(
                 f"{self.path} is cut short or damaged near pixel {left},{top}. Export it again."
             ) from None
+        return pixels, has_data
 
 
 def _has_filler_colour(pixels: Image) -> Flags:
@@ -115,7 +110,7 @@ def open_mosaic(path: str, bands: Bands | None = None) -> Mosaic | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with rasterio.open(path, driver="GTiff") as file:
+            with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(path, driver="GTiff") as file:
                 return _mosaic(file, bands) if file.crs else None
     except rasterio.RasterioIOError:
         raise BindweedError(f"{path} is not a GeoTIFF that can be read.") from None
@@ -134,7 +129,7 @@ def _mosaic(file: Any, bands: Bands | None) -> Mosaic:
     mosaic = Mosaic(os.path.abspath(path), size, to_crs, file.crs.to_wkt(), _POSITION_ERROR_M, bands or (1, 2, 3))
     if kind == "uint8" and bands:
         return mosaic
-    samples = list(mosaic.samples())
+    samples = list(islice(mosaic.ground_samples(file), _SAMPLES))
     if kind == "uint16" and samples:
         ground = np.concatenate([pixels[::2, ::2][has_data[::2, ::2]] for pixels, has_data in samples])
         # The brightest few may be blends of the ground and its filler.

@@ -11,10 +11,10 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.names import Names
 from bindweed_cli.field.findings import Findings
 from bindweed_cli.field.ground import WGS84, Geometry, Local, reproject
-from bindweed_cli.field.maps import Frame, decode
+from bindweed_cli.field.maps import Extent, decode
 from bindweed_cli.field.pieces import Piece, Task
 from bindweed_cli.field.sheets import Sheet
-from bindweed_cli.field.survey_files import Pictures, Sample, Survey
+from bindweed_cli.field.survey_files import Gallery, Sample, Survey
 from bindweed_cli.imaging.images import encode_jpeg
 
 _PLANTS, _LEAST_OF_A_CLASS, _MOST_OF_A_CLASS, _PATCHES = 72, 4, 24, 16
@@ -25,13 +25,13 @@ _CLEAN, _CLEAN_SIDE, _CLEAN_TRIES = 8, 320, 300
 class Overview:
     """The whole survey's imagery, built from the thumbnails that its windows leave behind."""
 
-    def __init__(self, frame: Frame, place: Local) -> None:
-        self.frame, self.place, self.canvas = frame, place, frame.blank()
+    def __init__(self, extent: Extent, place: Local) -> None:
+        self.extent, self.place, self.canvas = extent, place, extent.blank()
 
     def add(self, tasks: Sequence[Task], pieces: Sequence[Piece]) -> None:
         for task, piece in zip(tasks, pieces, strict=True):
             if piece.thumbnail:
-                self.frame.paste(self.canvas, decode(piece.thumbnail), task.sheet.corners(task.window, self.place.crs))
+                self.extent.paste(self.canvas, decode(piece.thumbnail), task.sheet.corners(task.window, self.place.crs))
 
 
 class _Shot(NamedTuple):
@@ -44,9 +44,9 @@ class _Shot(NamedTuple):
 
 def take_pictures(
     survey: Survey, found: Sequence[Findings], overview: Overview, names: Names, weeds: Sequence[int]
-) -> Pictures:
-    corners = reproject(overview.frame.corners, survey.place.crs, WGS84).tolist()
-    pictures = Pictures(encode_jpeg(overview.canvas, 80), corners, {}, [], [])
+) -> Gallery:
+    corners = reproject(overview.extent.corners, survey.place.crs, WGS84).tolist()
+    pictures = Gallery(encode_jpeg(overview.canvas, 80), corners, {}, [], [])
     rng, shots = np.random.default_rng(0), []
     classes = np.unique(survey.plants["class"])
     for number in classes:

@@ -21,7 +21,7 @@ from bindweed_cli.imaging.vegetation import clear_vegetation
 
 PIECES = ".pieces-2"  # the number is this format's version
 CELL = 8  # network pixels: the grain of seen ground and of vegetation
-_DARKEST = 12
+_DARKEST, _BLUEST = 12, 1.15
 _GLANCE = 31  # every so many pixels
 
 
@@ -52,6 +52,9 @@ class Piece(NamedTuple):
         return Piece(Boxes.of(table[:, :4], table[:, 4], table[:, 5]), shapely.from_wkb(seen), vegetation, thumbnail)
 
 
+_NOTHING = Piece(Boxes.of(), shapely.Polygon(), b"", b"")
+
+
 @dataclass(frozen=True)
 class WindowWork:
     detector: Detector
@@ -59,13 +62,15 @@ class WindowWork:
 
     def __call__(self, task: Task) -> Piece:
         read = task.sheet.read(task.window, task.size) if task.is_in_field else None
-        if read is None or _is_blind(read[0][::_GLANCE, ::_GLANCE]):
-            return Piece(Boxes.of(), shapely.Polygon(), b"", b"")
+        if read is None:
+            return _NOTHING
         pixels, has_data = read
-        boxes = self.detector.at_size(task.size)(pixels, self.threshold).clipped()
         cells = max(1, task.size[0] // CELL), max(1, task.size[1] // CELL)
         half = cv2.resize(pixels, (cells[0] * CELL // 2, cells[1] * CELL // 2))
         vegetation = cv2.resize(clear_vegetation(half), cells, interpolation=cv2.INTER_AREA)
+        if not vegetation.any() and not _may_be_soil(pixels[::_GLANCE, ::_GLANCE][has_data[::_GLANCE, ::_GLANCE]]):
+            return _NOTHING
+        boxes = self.detector.at_size(task.size)(pixels, self.threshold).clipped()
         thumbnail = resize(half if task.thumbnail_size[0] <= half.shape[1] else pixels, task.thumbnail_size)
         thumbnail = cv2.cvtColor(thumbnail, cv2.COLOR_BGR2BGRA)
         seen = shapely.box(*task.window)
@@ -83,9 +88,12 @@ def _png(pixels: Image) -> bytes:
     return cv2.imencode(".png", pixels)[1].tobytes()
 
 
-def _is_blind(pixels: Image) -> bool:
-    """Tell whether a window is too dark, or too grey, for a missed plant to show."""
-    return pixels.max() < _DARKEST or bool((pixels == pixels[..., :1]).all())
+def _may_be_soil(colours: Image) -> bool:
+    """Where nothing is green, tell bare ground from a picture that is black, colourless or in false colour."""
+    if (colours == colours[:, :1]).all() or colours.max() < _DARKEST:
+        return False
+    blue, green, _ = colours.mean(axis=0)
+    return blue < _BLUEST * green
 
 
 def outlines(is_marked: Image, window: Window) -> list[Geometry]:

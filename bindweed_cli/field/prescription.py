@@ -13,8 +13,8 @@ from bindweed_cli.core.errors import notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.field.ground import WGS84, polygons, reproject
 from bindweed_cli.field.isoxml import Grid, treated_cells, write_task
-from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Frame, decode
-from bindweed_cli.field.survey_files import Pictures, read_facts, read_pictures
+from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent, decode
+from bindweed_cli.field.survey_files import Gallery, read_facts, read_pictures
 from bindweed_cli.field.vectors import write_features
 from bindweed_cli.field.zones import Zones, plan_zones
 from bindweed_cli.imaging.images import encode_jpeg
@@ -117,12 +117,12 @@ def figure_rows(figures: dict[str, float]) -> list[tuple[str, str]]:
     return [(_TITLES[key], text(key, value)) for key, value in figures.items()]
 
 
-def _page(zones: Zones, pictures: Pictures | None, figures: dict[str, float], settings: PrescriptionSettings) -> bytes:
-    field, frame = zones.field, Frame.around(zones.field.outline)
-    canvas = frame.blank()
+def _page(zones: Zones, pictures: Gallery | None, figures: dict[str, float], settings: PrescriptionSettings) -> bytes:
+    field, extent = zones.field, Extent.around(zones.field.outline)
+    canvas = extent.blank()
     if pictures:
         imagery = cv2.cvtColor(decode(pictures.imagery), cv2.COLOR_BGR2BGRA)
-        frame.paste(canvas, imagery, reproject(np.array(pictures.corners), WGS84, field.place.crs))
+        extent.paste(canvas, imagery, reproject(np.array(pictures.corners), WGS84, field.place.crs))
     areas = (
         ("treated", "#e0199f", zones.treated, 90),
         ("not seen, so treated", "#5a4a78", zones.unseen, 110),
@@ -134,14 +134,14 @@ def _page(zones: Zones, pictures: Pictures | None, figures: dict[str, float], se
         ("other plants", CROP_COLOURS[0], zones.others),
         (some_of(settings.classes), WEED_COLOURS[0], zones.weeds),
     )
-    layers = [frame.areas(*area) for area in areas if shapely.area(area[2]).sum()]
-    layers += [frame.plants(label, colour, one.points, one.radii) for label, colour, one in plants if len(one.radii)]
+    layers = [extent.areas(*area) for area in areas if shapely.area(area[2]).sum()]
+    layers += [extent.plants(label, colour, one.points, one.radii) for label, colour, one in plants if len(one.radii)]
     sprayed = {name.casefold() for name in settings.classes}
     return pages.render(
         "prescription.html",
         figures=figure_rows(figures),
         cell_m=settings.cell_m,
-        frame=frame,
+        extent=extent,
         imagery=encode_jpeg(canvas, 80),
         layers=layers,
         pictures=pictures,

@@ -19,7 +19,7 @@ from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_json
 from bindweed_cli.core.names import Names
 from bindweed_cli.field.ground import WGS84, Geometry, Local, polygons, reproject
-from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Frame
+from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent
 from bindweed_cli.field.vectors import write_features
 from bindweed_cli.reports import pages
 
@@ -67,7 +67,7 @@ class Facts:
 
 
 @dataclass
-class Pictures:
+class Gallery:
     """What the pages show. It is stored, since `prescribe` may run far from the mosaic."""
 
     imagery: bytes  # a JPEG
@@ -88,15 +88,15 @@ def read_facts(folder: Path) -> Facts:
     return facts
 
 
-def read_pictures(folder: Path) -> Pictures | None:
-    return read_json(folder / PICTURES, Pictures, "a survey's pictures") if (folder / PICTURES).is_file() else None
+def read_pictures(folder: Path) -> Gallery | None:
+    return read_json(folder / PICTURES, Gallery, "a survey's pictures") if (folder / PICTURES).is_file() else None
 
 
 def write_survey(
     folder: Path,
     survey: Survey,
-    pictures: Pictures,
-    frame: Frame,
+    pictures: Gallery,
+    extent: Extent,
     names: Names,
     weeds: Sequence[int],
     threshold: float,
@@ -120,7 +120,7 @@ def write_survey(
     write_features(folder / UNEXPLAINED, patches, "Polygon", {})
     _write_density(folder / DENSITY, survey, weeds, cell_m)
     (folder / PICTURES).write_bytes(msgspec.json.encode(pictures))
-    (folder / pages.REPORT).write_bytes(_page(survey, pictures, frame, facts, [names[one] for one in weeds]))
+    (folder / pages.REPORT).write_bytes(_page(survey, pictures, extent, facts, [names[one] for one in weeds]))
     (folder / FACTS).write_text(json.dumps(vars(facts), indent=1))
     return facts
 
@@ -157,7 +157,7 @@ def _write_density(path: Path, survey: Survey, weeds: Sequence[int], cell_m: flo
         file.descriptions = ("weeds per square metre",)
 
 
-def _page(survey: Survey, pictures: Pictures, frame: Frame, facts: Facts, weeds: Sequence[str]) -> bytes:
+def _page(survey: Survey, pictures: Gallery, extent: Extent, facts: Facts, weeds: Sequence[str]) -> bytes:
     layers = []
     crops = [name for name in facts.names if name not in weeds]
     for names, colours in ((crops, CROP_COLOURS), (weeds, WEED_COLOURS)):
@@ -165,14 +165,14 @@ def _page(survey: Survey, pictures: Pictures, frame: Frame, facts: Facts, weeds:
         for turn, colour in enumerate(colours[: len(present)]):  # classes share colours when there are many
             sharing = present[turn :: len(colours)]
             plants = survey.plants[np.isin(survey.plants["class"], [facts.names.index(name) for name in sharing])]
-            layers.append(frame.plants(some_of(sharing), colour, plants["point"], plants["radius"]))
+            layers.append(extent.plants(some_of(sharing), colour, plants["point"], plants["radius"]))
     if len(survey.unexplained):
-        layers.append(frame.areas("unexplained vegetation", UNEXPLAINED_COLOUR, survey.unexplained, 70))
+        layers.append(extent.areas("unexplained vegetation", UNEXPLAINED_COLOUR, survey.unexplained, 70))
     return pages.render(
         "survey.html",
         facts=facts,
         place=survey.place,
-        frame=frame,
+        extent=extent,
         imagery=pictures.imagery,
         layers=layers,
         pictures=pictures,

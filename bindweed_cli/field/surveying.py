@@ -23,7 +23,7 @@ from bindweed_cli.field.boundaries import read_field
 from bindweed_cli.field.drone_photos import DronePhoto, open_photo
 from bindweed_cli.field.findings import Findings, join
 from bindweed_cli.field.ground import Geometry, Local, area_of
-from bindweed_cli.field.maps import Frame
+from bindweed_cli.field.maps import Extent
 from bindweed_cli.field.mosaics import open_mosaic
 from bindweed_cli.field.pictures import Overview, take_pictures
 from bindweed_cli.field.pieces import PIECES, Piece, Task, WindowWork
@@ -68,7 +68,7 @@ def survey(
     place = sheets[0].place
     footprints = area_of([sheet.footprint(place) for sheet in sheets])
     field = _field(settings.boundary, footprints, place)
-    overview = Overview(Frame.around(footprints if field is None else field.intersection(footprints)), place)
+    overview = Overview(Extent.around(footprints if field is None else field.intersection(footprints)), place)
     plans = []
     for sheet in sheets:
         tiling, scale = _tiling(sheet, detector, settings.mm_per_pixel)
@@ -89,7 +89,7 @@ def survey(
     result = _survey_of(found, place)
     pictures = take_pictures(result, found, overview, names, weeds)
     with folder.drafts() as drafts:
-        facts = write_survey(drafts, result, pictures, overview.frame, names, weeds, threshold, settings.cell_m)
+        facts = write_survey(drafts, result, pictures, overview.extent, names, weeds, threshold, settings.cell_m)
     shutil.rmtree(out / PIECES)
     return facts
 
@@ -137,7 +137,7 @@ def _tiling(sheet: Sheet, detector: Detector, mm_per_pixel: float | None) -> tup
 
 
 def _tasks(sheet: Sheet, tiling: Tiling, scale: Floats, overview: Overview, field: Geometry | None) -> Iterator[Task]:
-    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / overview.frame.pixel_m)])
+    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / overview.extent.pixel_m)])
     for window in tiling.windows:
         sizes = np.maximum(1, np.subtract(window[2:], window[:2]) * scales).round().astype(int).tolist()
         is_in_field = field is None or field.intersects(shapely.polygons(sheet.corners(window, overview.place.crs)))
@@ -165,7 +165,9 @@ def _survey_of(found: Sequence[Findings], place: Local) -> Survey:
     """Join the sheets' findings, unless they cannot be trusted."""
     seen = area_of([one.seen for one in found])
     if seen.is_empty:
-        raise BindweedError(f"{found[0].sheet.path} shows no ground: all of it is empty, masked, black or grey.")
+        raise BindweedError(
+            f"{found[0].sheet.path} shows no ground: all of it is empty, masked, black, grey or in false colour."
+        )
     once = seen.area / sum(one.seen.area for one in found)  # overlapping sheets show the same vegetation
     vegetation = once * sum(one.vegetation_m2 for one in found)
     unexplained = once * sum(one.unexplained_m2 for one in found)

@@ -21,7 +21,7 @@ _KM_PER_DEGREE = 111.2
 
 
 @dataclass(frozen=True)
-class Layer:
+class Features:
     """Features in WGS 84, with their attributes by lower-case name."""
 
     title: str  # the file, and the layer if it has several
@@ -51,7 +51,7 @@ class Layer:
         )
 
 
-def read_layers(path: Path) -> list[Layer]:
+def read_layers(path: Path) -> list[Features]:
     """Return the layers that hold features. A KML has one for each folder."""
     if not path.is_file():
         raise BindweedError(f"{path}: no such file.")
@@ -72,7 +72,7 @@ def read_layers(path: Path) -> list[Layer]:
     return [layer for layer in layers if len(layer.shapes)]
 
 
-def _read_layer(path: Path, index: int, title: str) -> Layer:
+def _read_layer(path: Path, index: int, title: str) -> Features:
     meta, _, stored, columns = pyogrio.raw.read(path, layer=index, force_2d=True)
     if not meta["crs"]:
         raise BindweedError(f"{title} has no coordinate system. A Shapefile needs its .prj beside it.")
@@ -80,7 +80,7 @@ def _read_layer(path: Path, index: int, title: str) -> Layer:
         shapes = reproject_shape(shapely.from_wkb(stored, on_invalid="fix"), meta["crs"], WGS84)
     except (ProjError, shapely.GEOSException):
         raise BindweedError(f"{title} has coordinates that are tied to no place. Save it again in WGS 84.") from None
-    layer = Layer(title, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)))
+    layer = Features(title, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)))
     corners = shapely.get_num_coordinates(shapes)
     is_cut = corners == 0
     if path.suffix.lower() in (".geojson", ".json"):

@@ -13,7 +13,7 @@ from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.field.boundaries import Field, read_field
 from bindweed_cli.field.ground import Geometry, area_of, polygons
 from bindweed_cli.field.survey_files import PLANTS, SEEN, UNEXPLAINED, Facts
-from bindweed_cli.field.vectors import Layer, read_layers
+from bindweed_cli.field.vectors import Features, read_layers
 
 _CORNERS = 4  # per quarter circle
 _AROUND = 1 / math.cos(math.pi / 4 / _CORNERS)  # makes that polygon hold its circle
@@ -60,6 +60,8 @@ def plan_zones(
     unseen = allowed.difference(place.area_in_metres(seen).buffer(_SLIVER_M, join_style="mitre"))
     patches = _read(survey / UNEXPLAINED).shapes if facts.unexplained_m2 is not None else []
     unexplained = polygons(place.metres(polygons(patches)))
+    shapely.prepare(allowed)
+    unexplained = unexplained[shapely.dwithin(allowed, unexplained, buffer_m)]
     doubtful = np.append(polygons(unseen), unexplained)
     around = shapely.buffer(
         np.append(weeds.shapes, doubtful),
@@ -70,12 +72,12 @@ def plan_zones(
     return Zones(field, weeds, others, unseen, unexplained, reach, reach.intersection(field.outline), buffer_m)
 
 
-def _read(path: Path) -> Layer:
+def _read(path: Path) -> Features:
     """Read one of a survey's GeoJSON files, which have one layer at most."""
-    return next(iter(read_layers(path)), Layer(str(path), np.empty(0, object), {"class": ()}))
+    return next(iter(read_layers(path)), Features(str(path), np.empty(0, object), {"class": ()}))
 
 
-def _marks(plants: Layer, field: Field, classes: Sequence[str], known: Sequence[str]) -> tuple[Marks, Marks]:
+def _marks(plants: Features, field: Field, classes: Sequence[str], known: Sequence[str]) -> tuple[Marks, Marks]:
     """Return the plants to spray, and the others."""
     if "class" not in plants.columns:
         raise BindweedError(f"{plants.title} has no `class` attribute.")

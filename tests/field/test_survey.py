@@ -168,10 +168,16 @@ def test_a_verge_outside_the_boundary_is_not_held_against_the_model(bindweed):
     assert facts["seen_m2"] == pytest.approx(1.7 * 0.8, rel=0.002)
 
 
-@pytest.mark.parametrize("levels", [(0, 256), (1, 9)])
-def test_grey_or_black_pictures_are_not_clean_ground(bindweed, levels):
-    noise = np.random.default_rng(0).integers(*levels, (200, 200, 3), np.uint8)
-    assert "shows no ground" in bindweed.error(*survey_call(geotiff(noise if levels[0] else noise[..., [0, 0, 0]])))
+def test_only_pictures_that_could_show_a_plant_are_clean_ground(bindweed):
+    noise, soil = np.random.default_rng(0).integers(1, 9, (200, 200, 3), np.uint8), ground(200, 200, [])
+    for blind in (noise, (soil + noise)[..., [0, 0, 0]], (soil + noise)[..., ::-1]):
+        assert "shows no ground" in bindweed.error(*survey_call(geotiff(blind)))
+    assert bindweed.json(*survey_call(geotiff(soil + noise)))["seen_m2"] == pytest.approx(0.16, rel=0.01)
+
+
+def test_a_real_false_colour_photo_is_not_clean_ground(bindweed, shared):
+    call = survey_call(shared / "field/IMG_0506.jpg", "--height", 40, "--heading", 0, mm_per_pixel=80)
+    assert "false colour" in bindweed.error(*call)
 
 
 def test_a_plant_scored_as_two_classes_is_listed_once(bindweed, monkeypatch):
