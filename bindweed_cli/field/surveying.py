@@ -34,6 +34,7 @@ from bindweed_cli.field.survey_files import FILES, Facts, Survey, write_survey
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
 _MOST_ENLARGEMENT = 4
 _NEAR_ENOUGH = 0.05  # resampling by less would only blur
+_OVERLAP = 0.25  # of the network's side; a larger plant is joined from its parts
 _MOST_UNEXPLAINED = 0.5  # of the clear vegetation
 _BARE = 2e-5  # of the ground: so little unexplained vegetation says nothing about the model
 
@@ -133,7 +134,8 @@ def _tiling(sheet: Sheet, detector: Detector, mm_per_pixel: float | None) -> tup
             f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
             f"{mm_per_pixel:.3g} mm: weeds would be missed. Fly lower, or train a model at this scale."
         )
-    return Tiling.over(sheet.size, float(scale.max()), detector.record), scale
+    overlap = round(_OVERLAP * max(detector.record.size))
+    return Tiling.over(sheet.size, float(scale.max()), detector.record, overlap), scale
 
 
 def _tasks(sheet: Sheet, tiling: Tiling, scale: Floats, overview: Overview, field: Geometry | None) -> Iterator[Task]:
