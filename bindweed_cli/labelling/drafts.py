@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.datasets.overlaps import overlapping_photos
+from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.imaging.images import read_reduced, resize, shrunk
-from bindweed_cli.imaging.photo_files import Header, check_not_annotated
-from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
+from bindweed_cli.imaging.images import Image, resize, shrunk
+from bindweed_cli.imaging.photo_files import Header, Size, check_not_annotated
+from bindweed_cli.imaging.vegetation import Mask, boxed, clear_vegetation
 from bindweed_cli.labelling.proposals import clumps, find_rows
 from bindweed_cli.model.suppression import best_class_only
 
@@ -34,15 +36,26 @@ class Look:
     traits: Floats
 
 
-def look_at(path: str, detector: AnyDetector | None, threshold: float, *, rows: bool) -> Look:
-    def needed(size: tuple[int, int]) -> tuple[int, int]:
+class Sighting(NamedTuple):
+    header: Header
+    small: Image
+    vegetation: Mask  # at the small picture's size
+    boxes: Boxes  # the model's, best first
+
+
+def sight(path: str, detector: AnyDetector | None, threshold: float) -> Sighting:
+    def needed(size: Size) -> Size:
         return max(shrunk(size, _SIDE), detector.needed_size(size) if detector else (0, 0))
 
-    pixels, header = read_reduced(path, needed)
-    check_not_annotated(path, header)
-    faint = best_class_only(detector(pixels, threshold / 2)).clipped() if detector else Boxes.of()
-    small = resize(pixels, shrunk(header.size, _SIDE))
-    vegetation = clear_vegetation(small)
+    picture = Picture.read(path, needed)
+    check_not_annotated(path, picture.header)
+    small = resize(picture.pixels, shrunk(picture.size, _SIDE))
+    boxes = best_class_only(detector(picture, threshold)).clipped() if detector else Boxes.of()
+    return Sighting(picture.header, small, clear_vegetation(small), boxes)
+
+
+def look_at(path: str, detector: AnyDetector | None, threshold: float, *, rows: bool) -> Look:
+    header, small, vegetation, faint = sight(path, detector, threshold / 2)
     from_model, from_vegetation = faint[faint.scores > threshold], clumps(vegetation)
     crop_rows = find_rows(vegetation) if rows else None
     if crop_rows:

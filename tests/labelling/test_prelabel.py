@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-import shutil
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -15,13 +14,6 @@ from samples import blob_model, write
 
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.labelling.proposals import CROP, WEED, clumps, find_rows
-
-
-@pytest.fixture
-def photos(scenes):
-    for path in scenes.glob("*.jpg"):
-        shutil.copy(path, write(Path("in", path.name.replace("_", " é"))))
-    return Path("in")
 
 
 def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos):

@@ -1,0 +1,67 @@
+import signal
+import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from bindweed_cli.commands import options
+from bindweed_cli.commands.console import tell
+from bindweed_cli.core.errors import plural
+from bindweed_cli.core.names import checked_names
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.labelling.project import Project
+from bindweed_cli.labelling.rounds import STEPS
+from bindweed_cli.labelling.session import Session
+from bindweed_cli.model.session import Device
+
+
+@click.command("label")
+@click.argument("photos", type=options.PATH)
+@click.option("--out", required=True, type=options.PATH, metavar="DIR", help="For the labelled set and the model.")
+@click.option("--classes", metavar="CROP,WEED,...", help="The class names.  [default: the set's own, or asked for]")
+@options.model
+@click.option("--steps", type=options.POSITIVE, default=STEPS, help="Training steps in each round.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port of 127.0.0.1.  [default: a free one]")
+@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+@options.reader
+@options.device
+def command(
+    photos: Path,
+    out: Path,
+    classes: str | None,
+    model: str | None,
+    steps: int,
+    port: int | None,
+    no_browser: bool,
+    reader: Reader,
+    device: Device,
+) -> None:
+    """Label PHOTOS in a browser while a model learns from them, or check a set that has labels.
+
+    Prints the page's address, and serves until Ctrl-C. The same command carries on.
+
+    \b
+    Example:
+      bindweed label photos/ --out field --classes sugar_beet,bindweed
+    """
+    from bindweed_cli.labelling.server import Server  # --help needs no extra
+
+    names = checked_names(classes.split(","), "--classes") if classes else ()
+    project = Project(photos, out, names, reader)
+    session = Session(project, model, steps, device)
+    server = Server(session, port or 0)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), session:
+        click.echo(server.address)
+        tell(f"Labelling {plural(len(project.sources), 'photo')}. Every action is saved at once. Ctrl-C stops.")
+        if not no_browser:  # in a thread, since a text browser would hold the server up
+            threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
+        server.run()
+    if session.uncopied:
+        tell(f"{out} may still lack some labelled photos. The same command copies the rest.")
+    else:
+        tell(f"{out} holds {plural(sum(sheet.is_finished for sheet in project.sheets), 'labelled photo')}.")
+    if session.teacher.milestones:
+        tell(f"Try the model: {session.commands['count']}")
