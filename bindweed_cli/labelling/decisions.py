@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.names import Names
+from bindweed_cli.datasets.yolo import format_labels
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the upright photo."""
@@ -70,6 +71,11 @@ class Sheet:
     @cached_property
     def labels(self) -> Boxes:
         return Boxes.of([plant.box for plant in self.named], [plant.class_id for plant in self.named])
+
+    @cached_property
+    def text(self) -> str:
+        """The labels, as Darknet's file."""
+        return format_labels(self.labels)
 
     @cached_property
     def answered(self) -> Boxes:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import StrPath
-from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.tiles import AnyDetector, tiled
+from bindweed_cli.detect.detector import AnyDetector, load
+from bindweed_cli.detect.tiles import tiled
 from bindweed_cli.labelling.decisions import Sheet
 from bindweed_cli.labelling.project import Project
 from bindweed_cli.labelling.questions import Drafts, Guesser, Question, draft, questions
@@ -38,6 +38,7 @@ class Drafter:
         number = next(self.waiting(), None)
         if number is not None:
             self.draft(number)
+            self.questions(number)  # now, so that no page waits for thousands of photos' worth
         return number is not None
 
     def draft(self, number: int) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.datasets.overlaps import overlapping_photos
+from bindweed_cli.detect.detector import AnyDetector
 from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.detect.tiles import AnyDetector
 from bindweed_cli.imaging.images import Image, resize, shrunk
 from bindweed_cli.imaging.photo_files import Header, Size, check_not_annotated
 from bindweed_cli.imaging.vegetation import Mask, boxed, clear_vegetation

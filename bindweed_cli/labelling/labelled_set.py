@@ -8,7 +8,6 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import portable
 from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.labelling.decisions import Sheet
 from bindweed_cli.labelling.journal import Journal
 from bindweed_cli.labelling.photos import Source
@@ -43,7 +42,7 @@ class LabelledSet:
         if sheet.is_finished:
             if not (self.folder / copy).exists():
                 self._files.write(copy, Path(source.path).read_bytes())
-            self.write(f"{stem}.txt", format_labels(sheet.labels).encode())
+            self.write(f"{stem}.txt", sheet.text.encode())
         else:
             self._check(f"{stem}.txt")
             self._files.remove(f"{stem}.txt")

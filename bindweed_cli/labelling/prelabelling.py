@@ -8,7 +8,7 @@ from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams
-from bindweed_cli.detect.tiles import AnyDetector
+from bindweed_cli.detect.detector import AnyDetector
 from bindweed_cli.labelling.drafts import Look, look_at, model_fits, pick
 from bindweed_cli.labelling.editors import write_drafts
 

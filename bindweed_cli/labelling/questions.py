@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, area, intersection, iou
-from bindweed_cli.detect.tiles import AnyDetector
+from bindweed_cli.detect.detector import AnyDetector
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import excess_green, pixel_boxes
 from bindweed_cli.labelling.decisions import NOT_A_PLANT, Box, Sheet, boxes_in, id_of

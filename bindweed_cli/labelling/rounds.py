@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names, format_names
-from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.labelling.decisions import Sheet
 from bindweed_cli.labelling.labelled_set import MODEL_FOLDER, NAMES_FILE
 from bindweed_cli.labelling.project import Project
@@ -50,8 +49,7 @@ class Lesson:
                 if sheet.stage != "new" and not project.sources[number].is_held_out and number not in unreadable
             }
         self.plants = sum(len(sheet.named) for sheet in self.sheets.values())
-        self.texts = {number: format_labels(sheet.labels) for number, sheet in self.sheets.items()}
-        self.checksum = zlib.crc32(repr((self.names, list(self.texts.values()))).encode())
+        self.checksum = zlib.crc32(repr((self.names, [sheet.text for sheet in self.sheets.values()])).encode())
 
 
 class Teacher:
@@ -93,7 +91,7 @@ class Teacher:
         try:
             self._lay_out(lesson, list(lesson.sheets), folder / "set")
             # `train` picks its weights and threshold on these. Held-out photos pick nothing, or they would flatter.
-            with_plants = [number for number, text in lesson.texts.items() if text]
+            with_plants = [number for number, sheet in lesson.sheets.items() if sheet.named]
             self._lay_out(lesson, with_plants[-_VALID_PHOTOS:], folder / "sample")
             options = "--steps", self._steps, "--device", self._device, "--seed", len(self.rounds)
             self._train(
@@ -134,7 +132,7 @@ class Teacher:
         (folder / NAMES_FILE).write_bytes(format_names(lesson.names).encode())
         for number in numbers:
             photo = Path(self._project.sources[number].path).absolute()
-            (folder / f"{number}.txt").write_text(lesson.texts[number])
+            (folder / f"{number}.txt").write_text(lesson.sheets[number].text)
             try:
                 (folder / f"{number}{photo.suffix}").symlink_to(photo)
             except OSError:  # Windows and memory cards have no links

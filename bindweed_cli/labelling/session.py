@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta, Struct
 
-from bindweed_cli.core.boxes import Boxes, iou
+from bindweed_cli.core.boxes import iou
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.labelling.decisions import NOT_A_PLANT, Box, Plant, Sheet, Stage, Step
 from bindweed_cli.labelling.drafting import Drafter, load_on_one_core
@@ -34,6 +35,7 @@ class Answer(Struct):
     class_id: Annotated[int, Meta(ge=NOT_A_PLANT)]
     is_draft: bool = False  # so the page knew of no decision here
     is_default: bool = False  # it was only accepted with the rest of a page
+    first_box: Box | None = None  # where a draft was, if it has been moved
 
 
 class Session:
@@ -180,15 +182,15 @@ class Session:
 
 def _decision(answer: Answer, sheet: Sheet) -> Plant | None:
     """Turn an answer into a decision. Another tab may have decided on the plant first, and a default yields to that."""
-    earlier = sheet.plants.get(answer.id)
+    earlier, first_box = sheet.plants.get(answer.id), answer.first_box or answer.box
     if earlier is None and answer.is_draft and sheet.plants:
-        overlaps = iou(Boxes.of(answer.box, [0]).xyxy, sheet.answered.xyxy)
+        overlaps = iou(np.array(first_box), sheet.answered.xyxy)
         if overlaps.max() > SAME_PLANT:
             earlier = list(sheet.plants.values())[int(overlaps.argmax()) % len(sheet.plants)]
     if answer.is_default and (sheet.stage == "done" or (earlier and earlier.id not in sheet.unchecked)):
         return None
     if earlier is None:
-        return Plant(answer.id, answer.box, answer.class_id, answer.box)
+        return Plant(answer.id, answer.box, answer.class_id, first_box)
     return Plant(earlier.id, answer.box, answer.class_id, earlier.first_box)
 
 

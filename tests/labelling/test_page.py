@@ -173,6 +173,23 @@ def test_the_mouse_clicks_draws_moves_and_resizes_at_any_zoom(serve, visit, phot
     assert not list(Path("out").glob("drawn*"))
 
 
+def test_a_draft_that_is_moved_far_does_not_come_back(serve, visit, photos):
+    page = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo")
+    expect(page.locator("#boxes .draft").first).to_be_visible()
+    drafts = page.locator("#boxes .draft").count()
+    press(page, ".")
+    box = page.locator("#boxes .chosen").bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(*spot(page, 0.9, 0.5), steps=2)
+    page.mouse.up()
+    expect(page.locator("#undo")).to_be_enabled()
+    page.reload()
+    expect(page.locator("#boxes .box:not(.draft)")).to_have_count(1)
+    lefts = [one.bounding_box()["x"] for one in page.locator("#boxes .draft").all()]
+    assert len(lefts) < drafts and box["x"] not in lefts
+
+
 def test_the_keyboard_alone_adds_and_shapes_a_box(serve, visit, photos):
     page = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo")
     clear_drafts(page)

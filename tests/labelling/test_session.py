@@ -284,6 +284,25 @@ def test_the_score_is_maps_own_on_held_out_ground_that_was_never_trained_on(bind
     assert progress.curve == ((40, pytest.approx(expected)),) and expected > 0
 
 
+def test_a_round_is_due_for_new_labels_and_a_failed_one_leaves_the_last_model(photos):
+    session = opened(photos)
+    teacher, plants = session.teacher, [Answer(0, str(number), BOX, 0) for number in range(8)]
+    session.answer(plants[1:], finish=0)
+    assert not teacher.has_more_to_learn(Lesson(session.project, {}))
+    session.answer(plants[:1])
+    lesson = Lesson(session.project, {})
+    assert teacher.has_more_to_learn(lesson)
+    model = write(session.project.work_folder / "round-1/best.onnx", "a model")
+    teacher.rounds.append(Round(1, "round-1", 8, 1, lesson.checksum, frozenset()))
+    assert not teacher.has_more_to_learn(lesson)
+    session.answer([Answer(0, "0", BOX, 1)])
+    assert teacher.has_more_to_learn(Lesson(session.project, {}))
+    teacher.stop()
+    with pytest.raises(BindweedError, match="killed"):
+        session.teach()
+    assert (list(session.project.work_folder.glob("round-*/*")), teacher.progress) == ([model], None)
+
+
 @pytest.mark.parametrize(
     ("photos", "curve", "trend"),
     [

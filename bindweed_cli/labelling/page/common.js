@@ -57,7 +57,8 @@ export function send(path, body = null) {
   unsaved += 1;
   const sent = saving.then(async () => {
     const answer = await call(path, { method: "POST", body: JSON.stringify(body) });
-    shared.onStatus(answer.status);
+    const hasOtherTabActed = answer.status.revision > shared.status.revision + 1;
+    shared.onStatus(hasOtherTabActed ? { ...answer.status, revision: null } : answer.status);
     return answer;
   });
   saving = sent.catch(() => {}).then(() => (unsaved -= 1));

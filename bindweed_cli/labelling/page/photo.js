@@ -19,6 +19,8 @@ export async function show(_, number = "next", place = null) {
   const load = ++loads, loaded = await read(`photos/${number}`), isSame = loaded.number === photo?.number;
   if (load !== loads || $("#photo").hidden) return;
   [photo, isLoading] = [loaded, false];
+  for (const plant of photo.boxes) plant.first_box = plant.box;
+  $("#boxes").hidden = false;
   history.replaceState(null, "", `#photo/${photo.number}`);
   chosen = photo.boxes.find((one) => isSame && one.id === chosen?.id) ?? null;
   if (!isSame && photo.size) {
