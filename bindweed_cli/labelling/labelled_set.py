@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import portable
 from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.labelling.decisions import Sheet
@@ -69,11 +68,10 @@ class LabelledSet:
 
     def _stem(self, source: Source) -> str:
         if source.key not in self.stems:
-            wanted = stem = portable(str(PurePosixPath(source.name).with_suffix("")))
-            number = 1
+            stem, number = source.stem, 1
             while stem.lower() in self._taken or self._is_occupied(stem, source):
                 number += 1
-                stem = f"{wanted}~{number}"
+                stem = f"{source.stem}~{number}"
             self._journal.append("copy", (source.key, stem))
             self.stems[source.key] = stem
             self._taken.add(stem.lower())

@@ -3,15 +3,16 @@
 import os
 import zlib
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from bindweed_cli.core.errors import BindweedError, notes, plural
-from bindweed_cli.core.files import composed
+from bindweed_cli.core.files import composed, portable
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.classes import joined
 from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.lists import SPLIT_NAMES
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.detect.sources import list_sources
@@ -27,6 +28,7 @@ class Source:
     path: str
     name: str  # its path inside the given folder
     key: str  # its name and size: cameras reuse names, and folders move
+    stem: str  # for its copy in the new set
     earlier: Sheet
     is_held_out: bool  # from training, so that it can score the model
 
@@ -36,35 +38,35 @@ def find_sources(photos: Path, out: Path, reader: Reader) -> tuple[list[Source],
     if photos.resolve().is_relative_to(out.resolve()):
         raise BindweedError(f"{out} holds the photos, which are never changed. Give a new folder as --out.")
     splits = reader.splits(photos)
-    is_set = any(one.exists for part in splits.values() for one in part.photos)
-    names: Names = ()
-    if not is_set:
-        sheets = dict.fromkeys(list_sources([str(photos)], out), Sheet())
-    elif out.resolve().is_relative_to(photos.resolve()):
+    if not any(one.exists for part in splits.values() for one in part.photos):
+        return _in_order(dict.fromkeys(list_sources([str(photos)], out), Sheet()), photos, {}), ()
+    if out.resolve().is_relative_to(photos.resolve()):
         raise BindweedError(f"{out} is inside the set, which would then hold its photos twice. Choose another --out.")
-    else:
-        for part in splits.values():
-            require_sound(part)
-        dataset = joined(list(splits.values())).with_pixels()
-        sheets, names = _sheets(dataset), dataset.names
+    dataset = joined(list(splits.values()))
+    require_sound(replace(dataset, unlabelled=[]))  # those are not left out here
+    return _in_order(_sheets(dataset.with_pixels()), photos, splits), dataset.names
+
+
+def _in_order(sheets: dict[str, Sheet], given: Path, splits: dict[str, Dataset]) -> list[Source]:
     # A set's photos may lie outside the folder of its index.
     folders = {os.path.dirname(os.path.abspath(path)) for path in sheets}
-    root = os.path.commonpath([*folders, os.path.abspath(photos)] if photos.is_dir() else list(folders))
-    own_held_out = {
-        one.path for split in ("valid", "test") if is_set and split in splits for one in splits[split].photos
-    }
-    sources = [_source(path, root, sheet, path in own_held_out) for path, sheet in sheets.items()]
+    root = os.path.commonpath([*folders, os.path.abspath(given)] if given.is_dir() else list(folders))
+    own_held_out = {one.path for split in ("valid", "test") if split in splits for one in splits[split].photos}
+    sources = []
+    for path, sheet in sheets.items():
+        name = PurePosixPath(Path(os.path.relpath(path, root)).as_posix())
+        size = os.path.getsize(path) if os.path.exists(path) else 0
+        key = f"{quote(os.fsencode(composed(str(name))))}:{size}"
+        # A folder that only happens to be called `test` would hide the others from readers of the new set.
+        parts = [f"{part}_" if part.lower() in SPLIT_NAMES and len(splits) < 2 else part for part in name.parts[:-1]]
+        sources.append(
+            Source(path, str(name), key, portable("/".join([*parts, name.stem])), sheet, path in own_held_out)
+        )
     # Shuffled, so that the first photos are from all over the field, and by key, so that the order stays.
     sources.sort(key=lambda source: zlib.crc32(source.key.encode()))
     if 0 < len(own_held_out) < len(sources):
-        return sources, names
-    return [replace(source, is_held_out=place in _HELD_OUT) for place, source in enumerate(sources)], names
-
-
-def _source(path: str, root: str, earlier: Sheet, is_held_out: bool) -> Source:
-    name = os.path.relpath(path, root).replace(os.sep, "/")
-    size = os.path.getsize(path) if os.path.exists(path) else 0
-    return Source(path, name, f"{quote(os.fsencode(composed(name)))}:{size}", earlier, is_held_out)
+        return sources
+    return [replace(source, is_held_out=place in _HELD_OUT) for place, source in enumerate(sources)]
 
 
 def _sheets(dataset: Dataset) -> dict[str, Sheet]:

@@ -185,6 +185,19 @@ def test_a_sets_own_validation_photos_stay_apart_and_are_never_trained_on():
     assert [Path(one.path).parts[-2:] for one in Reader().load(["out"], "valid").photos] == [("valid", "a.jpg")]
 
 
+def test_a_sets_unlabelled_photos_are_offered_too(caplog):
+    photo("set/train/a.jpg", label="0 .5 .5 .2 .2"), photo("set/train/b.jpg"), photo("set/test/c.jpg")
+    assert sorted(sheet.stage for sheet in opened("set").project.sheets) == ["earlier", "new", "new"]
+    assert "Left out" not in caplog.text
+
+
+def test_a_folder_that_happens_to_be_called_test_hides_no_photos():
+    photo("in/monday/a.jpg"), photo("in/Test/a.jpg")
+    session = opened("in")
+    session.answer([], finish=0), session.answer([], finish=1)
+    assert len(Reader().load(["out"]).photos) == 2
+
+
 def test_a_models_boxes_are_not_taken_for_labels(bindweed, photos):
     bindweed("prelabel", photos, "--out", "picked", "--count", 3)
     corrected = write(min(Path("picked/photos").glob("drawn*.txt")), "1 .5 .5 .1 .1\n")
