@@ -10,6 +10,7 @@ __all__ = [
     "Boom",
     "Boxes",
     "Detector",
+    "Masks",
     "Scores",
     "Sprayer",
     "TiledDetector",
@@ -21,6 +22,7 @@ __all__ = [
 if TYPE_CHECKING:
     from bindweed_cli.core.boxes import Boxes
     from bindweed_cli.core.errors import BindweedError
+    from bindweed_cli.core.masks import Masks
     from bindweed_cli.detect.detector import Detector, load
     from bindweed_cli.detect.tiles import TiledDetector
     from bindweed_cli.imaging.images import read_photo
@@ -31,6 +33,7 @@ else:
         "BindweedError": "core.errors",
         "Boxes": "core.boxes",
         "Detector": "detect.detector",
+        "Masks": "core.masks",
         "Scores": "scoring.scores",
         "Boom": "spray.sprayer",
         "Sprayer": "spray.sprayer",

@@ -1,28 +1,31 @@
+import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
 
+from bindweed_cli import __version__
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell, with_progress
 from bindweed_cli.core.boxes import Boxes, Ints
-from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.recording import record
-from bindweed_cli.detect.results import PhotoWork, write_results
+from bindweed_cli.detect.results import PhotoWork, remove_other_runs, write_results
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import TiledDetector, tiled
+from bindweed_cli.detect.tiles import tiled
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.video import Video, is_camera, is_video
 from bindweed_cli.model.session import Device
 
-_MOST_REDUCTION = 4
+_WEIGHTS = re.compile(r"\.(weights|backup|conv\.\d+)$", re.IGNORECASE)
 
 
 @click.command("detect")
@@ -33,6 +36,7 @@ _MOST_REDUCTION = 4
 @options.thresh
 @click.option("--out", type=options.PATH, default="predictions", metavar="DIR")
 @click.option("--no-images", is_flag=True, help="Write no annotated pictures or video.")
+@click.option("--masks", is_flag=True, help="Also write masks/STEM.png: 0 for soil, and otherwise the class plus 1.")
 @options.tile
 @click.option("--resume", is_flag=True, help="Keep the results that an interrupted run with these settings wrote.")
 @options.cluster
@@ -46,6 +50,7 @@ def command(
     thresh: float | None,
     out: Path,
     no_images: bool,
+    masks: bool,
     tile: int | None,
     resume: bool,
     cluster: str | None,
@@ -58,27 +63,51 @@ def command(
     A video gets a JSON line per frame and an annotated copy, and each plant is counted once.
 
     \b
-    Example:
+    Examples:
       bindweed detect img.jpg
+      bindweed detect net.cfg net.weights img.jpg
     """
+    sources, model, weights = _with_model_first(sources, model, weights)
     named = list_sources(sources, out)
     videos = {source: named.pop(source) for source in list(named) if is_video(source)}
+    if masks and videos:
+        raise click.UsageError("--masks is for photos. Leave it out for a video or a camera.")
     threads = None if any(map(is_camera, videos)) else threads_for(len(named) + 1000 * len(videos))
     detector = load(model, weights, names=names, device=device, threads=threads)
+    if masks:
+        detector.require_masks()
     threshold = detector.record.threshold if thresh is None else thresh
-    work = PhotoWork(tiled(detector, tile), threshold, not no_images)
-    folder = OutputFolder(
-        out, "detect", f"{detector.checksum} {threshold} {tile} {[Path(one).resolve() for one in sources]}"
-    )
+    work = PhotoWork(tiled(detector, tile), threshold, not no_images, masks)
+    # A scale found anew for each frame would make plants flicker.
+    video_work = work if tile else replace(work, detector=detector)
+    folder = OutputFolder(out, "detect", f"{__version__} {detector.checksum} {detector.names} {threshold} {tile}")
     printer = _Printer(detector.names, max(map(len, named), default=0), as_json)
     try:
         failed = _photos(work, named, folder, printer, resume, cluster) if named else 0
         for source, name in videos.items():
-            failed += _video(work, source, name, folder, printer)
+            failed += _video(video_work, source, name, folder, printer)
     finally:
         printer.close()
+        folder.close()
     if failed:
         sys.exit(1)
+
+
+def _with_model_first(
+    arguments: tuple[str, ...], model: str | None, weights: Path | None
+) -> tuple[tuple[str, ...], str | None, Path | None]:
+    """Take Darknet's `detect CFG WEIGHTS IMAGE`, or an ONNX file in their place."""
+    sources = list(arguments)
+    if sources[0].lower().endswith((".cfg", ".onnx")):
+        if model:
+            raise click.UsageError(f"Both {sources[0]} and --model name a model. Give one.")
+        model = sources.pop(0)
+        if sources and not weights and _WEIGHTS.search(sources[0]):
+            weights = Path(sources.pop(0))
+    misplaced = [one for one in sources if one.lower().endswith((".cfg", ".onnx", ".weights", ".data"))]
+    if misplaced or not sources:
+        raise click.UsageError("A model goes before its photos: bindweed detect net.cfg net.weights img.jpg")
+    return tuple(sources), model, weights
 
 
 class _Printer:
@@ -128,7 +157,7 @@ def _photos(
     results = write_results(work, photos, out, resume=resume, cluster=cluster)
     if not sys.stdout.isatty():  # on a terminal, the table itself shows the progress
         results = with_progress(results, len(photos), "Detecting")
-    counts, failed, longest = np.zeros(len(work.detector.names), np.int64), 0, 0
+    counts, failed, grey = np.zeros(len(work.detector.names), np.int64), 0, []
     for number, (result, path) in enumerate(zip(results, photos, strict=True), 1):
         if result.error:
             tell(f"Error: {result.error}")
@@ -136,14 +165,12 @@ def _photos(
         else:
             printer.add(number, path, result.boxes, result.size)
             counts += np.bincount(result.boxes.classes, minlength=len(counts))
-            longest = max(longest, *result.size)
+            if result.lacks_colour:
+                grey.append(path)
     sys.stdout.flush()
-    if (reduction := longest / (side := max(work.detector.record.size))) > _MOST_REDUCTION and not isinstance(
-        work.detector, TiledDetector
-    ):
-        notes.info(
-            f"The model saw a photo {reduction:.0f} times smaller, which hides small plants. "
-            f"Try --tile {side} or --tile {2 * side}."
+    if grey:
+        notes.warning(
+            f"This model goes by colour, so it will miss plants in {plural(len(grey), 'grey photo')}: {some_of(grey)}."
         )
     if failed < len(photos):
         done = plural(len(photos) - failed, "photo") + f"; {failed:,} failed" * bool(failed)
@@ -156,6 +183,7 @@ def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: 
     frames, failed = 0, 0
     try:
         video = Video(source)
+        remove_other_runs(out)
         for frame, tracks, tracker in record(video, work, out, name):
             frames, counts = frames + 1, tracker.counts
             if printer.as_json:
@@ -163,10 +191,9 @@ def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: 
     except BindweedError as error:
         tell(f"Error: {error}")
         failed = 1
+    if frames and not failed:
+        summary = f"{printer.counted(counts)} in {plural(frames, 'frame')}, each plant counted once"
+        click.echo(f"{video.name}: {summary}.", err=printer.as_json)
     if frames:
-        click.echo(
-            f"{video.name}: {printer.counted(counts)} in {plural(frames, 'frame')}, each plant counted once.",
-            err=printer.as_json,
-        )
         tell(f"Results are in {out.path}.")
     return failed

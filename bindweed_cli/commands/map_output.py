@@ -1,51 +1,53 @@
 """What `map` prints."""
 
+from typing import Any, NamedTuple
+
 import click
 
 from bindweed_cli.commands.console import print_json, print_table
 from bindweed_cli.core.errors import plural
+from bindweed_cli.detect.evaluation import Evaluation
 from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage
 from bindweed_cli.scoring.scores import Curve, Scores
 
 
-def print_document(scores: Scores, photos: int, threshold: float, coverage: list[Coverage]) -> None:
-    def rates(curve: Curve) -> dict[str, float]:
-        tally = curve.at(threshold)
-        return {"labels": curve.labels, "precision": tally.precision, "recall": tally.recall, "f1": tally.f1}
+class Thresholds(NamedTuple):
+    rates: float  # for precision and recall
+    counts: float  # the one that `count` would use
 
+
+def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage]) -> None:
+    scores, own = result.scores, result.model_threshold
+
+    def rates(curve: Curve) -> dict[str, Any]:
+        at_own = {} if own is None else {"at_model_threshold": _rates(curve, own)}
+        return {"labels": curve.labels, **_rates(curve, thresholds.rates), **at_own}
+
+    amounts = _amounts(result, thresholds.counts)
     document = {
         "map": scores.map,
         **scores.coco,
         "protocol": scores.protocol,
         "iou": scores.iou,
         "points": scores.points,
-        "photos": photos,
-        "threshold": threshold,
+        "photos": len(result.truth.photos),
+        "photos_with_masks": result.masks.photos if result.masks else 0,
+        "threshold": thresholds.rates,
         "best_threshold": scores.overall.best_threshold(),
+        "model_threshold": own,
+        "count_threshold": thresholds.counts,
         **rates(scores.overall),
-        "classes": [{"name": one.name, "ap": one.ap, **rates(one.curve)} for one in scores.classes],
+        "classes": [
+            {"name": one.name, "ap": one.ap, **rates(one.curve), **{key: amounts[key][index] for key in amounts}}
+            for index, one in enumerate(scores.classes)
+        ],
     }
     print_json(document | ({"spray": [one._asdict() for one in coverage]} if coverage else {}))
 
 
-def print_tables(scores: Scores, photos: int, threshold: float, coverage: list[Coverage]) -> None:
-    best = scores.overall.best_threshold()
-    rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
-    table = [
-        (name, curve.labels, ap, (tally := curve.at(threshold)).precision, tally.recall, tally.f1)
-        for name, ap, curve in rows
-    ]
-    print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
-    if scores.coco:
-        click.echo()
-        print_table(
-            [key.upper().replace("_", " ") for key in scores.coco], [list(scores.coco.values())], text_columns=0
-        )
-    click.echo(f"\n{scores.title} {scores.map:.4f} on {plural(photos, 'photo')}. {scores.method}.")
-    click.echo(
-        f"Precision and recall are above score {threshold:.3f}"
-        + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
-    )
+def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage]) -> None:
+    _print_scores(result.scores, len(result.truth.photos), thresholds.rates)
+    _print_amounts(result, thresholds.counts)
     if coverage:
         click.echo("\nWeeds covered / ground sprayed:")
         cells = [
@@ -56,3 +58,57 @@ def print_tables(scores: Scores, photos: int, threshold: float, coverage: list[C
             ["threshold", *(plural(count, "nozzle") for count in NOZZLES)],
             [(f"{at:g}", *row) for at, row in zip(THRESHOLDS, cells, strict=True)],
         )
+
+
+def _print_scores(scores: Scores, photos: int, threshold: float) -> None:
+    rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
+    table = [(name, curve.labels, ap, *_rates(curve, threshold).values()) for name, ap, curve in rows]
+    print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
+    if scores.coco:
+        click.echo()
+        header = [key.upper().replace("_", " ") for key in scores.coco]
+        print_table(header, [list(scores.coco.values())], text_columns=0)
+    best = scores.overall.best_threshold()
+    click.echo(f"\n{scores.title} {scores.map:.4f} on {plural(photos, 'photo')}. {scores.method}.")
+    click.echo(
+        f"Precision and recall are above score {threshold:.3f}"
+        + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
+    )
+
+
+def _print_amounts(result: Evaluation, threshold: float) -> None:
+    scores, own, amounts = result.scores, result.model_threshold, _amounts(result, threshold)
+    columns: dict[str, list[Any]] = {"class": list(result.names)}
+    if threshold == own:
+        click.echo(f"\nAt the model's own threshold, {own:g}, which `detect` and `count` use:")
+        columns["precision"] = [one.curve.at(own).precision for one in scores.classes]
+        columns["recall"] = [one.curve.at(own).recall for one in scores.classes]
+    else:
+        click.echo(f"\nAbove score {threshold:.3f}" + (":" if own is None else f" (the model's own is {own:g}):"))
+    columns["count error"] = [f"{error:.2f}" for error in amounts["count_error"]]
+    columns["bias"] = [f"{bias:+.2f}" for bias in amounts["count_bias"]]
+    if result.masks:
+        columns["mask IoU"] = amounts["mask_iou"]
+        columns["cover error"] = [f"{100 * error:.2f}" for error in amounts["cover_error"]]
+        columns["cover bias"] = [f"{100 * bias:+.2f}" for bias in amounts["cover_bias"]]
+    print_table(list(columns), zip(*columns.values(), strict=True))
+    cover = f", and cover's are in percentage points on {plural(result.masks.photos, 'photo')}" if result.masks else ""
+    click.echo(f"Errors are means per photo{cover}.")
+
+
+def _rates(curve: Curve, threshold: float) -> dict[str, float]:
+    tally = curve.at(threshold)
+    return {"precision": tally.precision, "recall": tally.recall, "f1": tally.f1}
+
+
+def _amounts(result: Evaluation, threshold: float) -> dict[str, list[Any]]:
+    """Return a value for each class, by JSON key."""
+    counts, masks = result.count_errors(threshold), result.masks
+    amounts = {"count_error": counts.error.tolist(), "count_bias": counts.bias.tolist()}
+    if masks:
+        amounts |= {
+            "mask_iou": masks.iou,
+            "cover_error": masks.cover.error.tolist(),
+            "cover_bias": masks.cover.bias.tolist(),
+        }
+    return amounts

@@ -54,7 +54,7 @@ class Masks:
     class_count: int
 
     def resized(self, size: tuple[int, int]) -> "Masks":
-        return replace(self, size=size)
+        return self if size == self.size else replace(self, size=size)
 
     @cached_property
     def class_map(self) -> NDArray[Any]:

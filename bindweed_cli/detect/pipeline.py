@@ -5,23 +5,27 @@ from collections.abc import Callable
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
-from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.imaging.images import Image, read_reduced
+from bindweed_cli.detect.detector import AnyDetector, Detector
+from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.session import Device
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
 
 
+def labelled_picture(photo: Photo, needed_size: Callable[[Size], Size]) -> Picture:
+    picture = Picture.read(photo.path, needed_size)
+    photo.check_upright(picture.size)
+    return picture
+
+
 def read_labelled(photo: Photo, needed_size: Callable[[Size], Size]) -> Image:
-    pixels, header = read_reduced(photo.path, needed_size)
-    photo.check_upright(header.size)
-    return pixels
+    return labelled_picture(photo, needed_size).pixels
 
 
 def detect_dataset(detector: AnyDetector, dataset: Dataset, threshold: float) -> Annotations:
     def detect(photo: Photo) -> Boxes:
-        return detector(read_labelled(photo, detector.needed_size), threshold)
+        return detector(labelled_picture(photo, detector.needed_size), threshold)
 
     return Annotations.gather(list(in_streams(detect, dataset.photos)))
 

@@ -1,4 +1,4 @@
-"""Each photo's label file and annotated picture."""
+"""Each photo's label file, annotated picture and mask, in a folder that holds one run."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -6,27 +6,34 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
+import cv2
+
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.cluster import spread
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.masks import Masks
 from bindweed_cli.core.names import PREDICTED_NAMES, format_names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import batched
 from bindweed_cli.datasets.rows import read_rows
 from bindweed_cli.datasets.yolo import boxes_in, format_labels
-from bindweed_cli.detect.tiles import AnyDetector
-from bindweed_cli.imaging.drawing import annotate, encode_annotated
-from bindweed_cli.imaging.images import at_least, read_reduced, shrunk
+from bindweed_cli.detect.detector import AnyDetector
+from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.imaging.drawing import annotate, encode_annotated, tinted
+from bindweed_cli.imaging.images import is_grey, shrunk, size_of
 from bindweed_cli.imaging.photo_files import Size, read_header
 
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it
+_LABELS, _PICTURE, _MASK = "{}.txt", "{}.jpg", "masks/{}.png"
+_FORMS = (_PICTURE, _MASK, _LABELS)
 
 
 class Result(NamedTuple):
     size: Size
     boxes: Boxes
-    picture: bytes | None = None
+    files: Mapping[str, bytes] = {}  # by the form of their names
     error: str | None = None
+    lacks_colour: bool = False  # which the model goes by
 
 
 @dataclass(frozen=True)
@@ -36,23 +43,40 @@ class PhotoWork:
     detector: AnyDetector
     threshold: float
     pictures: bool
+    masks: bool = False
     folder: str = field(default_factory=os.getcwd)
+
+    @property
+    def forms(self) -> list[str]:
+        return [_PICTURE] * self.pictures + [_MASK] * self.masks + [_LABELS]
 
     def __call__(self, paths: list[str]) -> list[Result]:
         results, photos = {}, {}
         for path in paths:
             try:
-                photos[path] = read_reduced(self._located(path), self.detector.needed_size)
+                photos[path] = Picture.read(self._located(path), self.detector.needed_size)
             except BindweedError as error:
                 results[path] = Result((0, 0), Boxes.of(), error=str(error))
-        found = self.detector.batch([pixels for pixels, _ in photos.values()], self.threshold)
-        for (path, (pixels, header)), boxes in zip(photos.items(), found, strict=True):
-            picture = None
-            if self.pictures:
-                pixels = at_least(pixels, self._located(path), shrunk(header.size, _PICTURE_SIDE))
-                picture = encode_annotated(annotate(pixels, boxes, self.detector.names))
-            results[path] = Result(header.size, boxes, picture)
+        if self.masks:
+            for path, photo in photos.items():
+                masks = self.detector.segment(photo, self.threshold)
+                results[path] = self._result(photo, masks.boxes, masks)
+        else:
+            found = self.detector.batch(list(photos.values()), self.threshold)
+            results |= dict(zip(photos, map(self._result, photos.values(), found), strict=True))
         return [results[path] for path in paths]
+
+    def _result(self, photo: Picture, boxes: Boxes, masks: Masks | None = None) -> Result:
+        files = {}
+        if self.pictures:
+            pixels = photo.at_least(shrunk(photo.size, _PICTURE_SIDE))
+            if masks:
+                pixels = tinted(pixels, masks.resized(size_of(pixels)).class_map)
+            files[_PICTURE] = encode_annotated(annotate(pixels, boxes, self.detector.names))
+        if masks:
+            files[_MASK] = cv2.imencode(".png", masks.class_map)[1].tobytes()
+        files[_LABELS] = format_labels(boxes, scores=True).encode()
+        return Result(photo.size, boxes, files, lacks_colour=self.detector.needs_colour and is_grey(photo.pixels))
 
     def _located(self, path: str) -> str:
         """A cluster's worker has another working folder."""
@@ -63,28 +87,50 @@ def write_results(
     work: PhotoWork, photos: Mapping[str, str], out: OutputFolder, *, resume: bool, cluster: str | None
 ) -> Iterator[Result]:
     """Detect, write and yield in order. A photo that fails is yielded with its error, and the rest go on."""
-
-    def files(name: str) -> list[str]:
-        return [f"{name}.txt", f"{name}.jpg"][: 1 + work.pictures]
-
-    out.claim(file for name in photos.values() for file in files(name))
-    out.claim([PREDICTED_NAMES])
-    done = {path for path, name in photos.items() if all(map(out.is_current, files(name)))} if resume else set()
+    out.claim([PREDICTED_NAMES, *(form.format(name) for name in photos.values() for form in work.forms)])
+    versions, done = {path: _version(path) for path in photos}, set()
+    if resume:
+        out.hold()
+        for path, name in photos.items():
+            if all(out.is_current(form.format(name), versions[path]) for form in work.forms):
+                done.add(path)
     batches = batched((path for path in photos if path not in done), work.detector.batch_size)
-    results, has_names = chain.from_iterable(spread(work, batches, cluster)), False
+    results, has_begun = chain.from_iterable(spread(work, batches, cluster)), False
     for path, name in photos.items():
         if path in done:
-            yield Result(read_header(path).size, boxes_in(read_rows([str(out.path / f"{name}.txt")]))[0])
+            yield Result(read_header(path).size, boxes_in(read_rows([str(out.path / _LABELS.format(name))]))[0])
             continue
-        if (result := next(results)).error:
-            for file in filter(out.owns, files(name)):  # an earlier result must not pass for this one
-                (out.path / file).unlink()
-        else:
-            if not has_names:
-                out.write(PREDICTED_NAMES, format_names(work.detector.names))
-                has_names = True
-            if result.picture:
-                out.write(f"{name}.jpg", result.picture)
-            out.write(f"{name}.txt", format_labels(result.boxes, scores=True))
+        result = next(results)
+        if not (has_begun or result.error):  # a run that does nothing changes nothing
+            has_begun = True
+            remove_other_runs(out)
+            out.write(PREDICTED_NAMES, format_names(work.detector.names))
+        for form in _FORMS:
+            file = form.format(name)
+            if form in result.files:
+                out.write(file, result.files[form], versions[path])
+            elif result.error or not out.is_current(file, versions[path]):
+                out.remove(file)  # an earlier photo's result must not pass for this one's
         yield result
     next(results, None)  # lets the workers shut down
+
+
+def remove_other_runs(out: OutputFolder) -> None:
+    """Delete the results of another model, threshold or tile. A camera's recording cannot be made again, and stays."""
+    out.hold()
+    outdated = [
+        name for name in out.outdated() if not (name.startswith("camera_") and name.endswith((".mp4", ".jsonl")))
+    ]
+    for name in outdated:
+        out.remove(name)
+    if outdated:
+        notes.info(f"This run replaces {plural(len(outdated), 'file')} that other settings left in {out.path}.")
+
+
+def _version(path: str) -> str:
+    """Describe a file in a way that changes when it is replaced, even by a copy that keeps its dates."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -1,15 +1,18 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from samples import ROOT, assert_same_rows, json_table, photo, write
+from samples import ROOT, assert_same_rows, blob_model, json_table, photo, write
 
-from bindweed_cli.detect.detector import Detector
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.installation import working_devices
+from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.model.runner import Runner
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
@@ -107,13 +110,80 @@ def test_resume_does_only_what_is_left_of_the_same_run(bindweed, scenes, monkeyp
     shutil.copytree(scenes, "in")
     whole = bindweed.json("detect", "in")
     Path("predictions/drawn_3.txt").unlink(), Path("predictions/drawn_5.jpg").unlink()
-    calls, batch = [], Detector.batch
-    monkeypatch.setattr(Detector, "batch", lambda *given: calls.append(1) or batch(*given))
+    calls, read = [], Picture.read
+    monkeypatch.setattr(Picture, "read", lambda *given: calls.append(1) or read(*given))
     for ours, theirs in zip(bindweed.json("detect", "in", "--resume"), whole, strict=True):
         assert_same_rows(json_table(ours), json_table(theirs), 2e-6)
     assert len(calls) == 2
     bindweed("detect", "in", "--resume", "--thresh", 0.9)
     assert len(calls) == 2 + 12
+
+
+@pytest.mark.parametrize("other", [("--thresh", 0.9), ("--tile", 64), ("--model", "blobs.cfg"), ("--names", "n.txt")])
+def test_a_folder_never_holds_the_results_of_two_settings(bindweed, other):
+    blob_model(), write("n.txt", "crop\nother\n"), photo("a.jpg"), photo("b.jpg"), write("predictions/mine.txt")
+    bindweed("detect", "a.jpg"), bindweed("detect", "b.jpg")
+    assert listing("predictions") == ["a.jpg", "a.txt", "b.jpg", "b.txt", "mine.txt", "predictions.names"]
+    bindweed("detect", write("broken.jpg"), *other, status=1)
+    assert len(listing("predictions")) == 6
+    assert "replaces 5 files" in bindweed("detect", "b.jpg", "--no-images", *other).stderr
+    assert listing("predictions") == ["b.txt", "mine.txt", "predictions.names"]
+
+
+def test_a_replaced_photo_keeps_none_of_its_old_results(bindweed):
+    cv2.imwrite("a.bmp", cv2.imread(str(SCENE)))
+    assert bindweed.json("detect", "a.bmp")[0]["objects"]
+    before = os.stat("a.bmp")
+    cv2.imwrite("a.bmp", np.full((512, 768, 3), (60, 80, 110), np.uint8))
+    os.utime("a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert bindweed.json("detect", "a.bmp", "--resume", "--no-images")[0]["objects"] == []
+    assert listing("predictions") == ["a.txt", "predictions.names"]
+
+
+def test_a_second_run_at_once_is_refused():
+    running = OutputFolder("predictions", "detect")
+    running.write("a.txt", "the first run's")
+    second = subprocess.run([sys.executable, "-m", "bindweed_cli", "detect", SCENE], capture_output=True, text=True)
+    assert (second.returncode, listing("predictions")) == (1, ["a.txt"])
+    assert "Another run is writing to predictions" in second.stderr
+
+
+def test_the_users_own_run_wins_over_a_bundled_model_of_its_name(bindweed):
+    photo("beet/a.jpg")
+    bindweed("detect", "beet", "--model", "beet")
+    assert Path("predictions/predictions.names").read_text() == "sugar_beet\nweed\n"
+    write("beet/.bindweed-train")
+    assert "beet is not a model" in bindweed.error("detect", SCENE, "--model", "beet")
+    bindweed("export", blob_model(), "-o", "beet/best.onnx")
+    bindweed("detect", SCENE, "--model", "beet")
+    assert Path("predictions/predictions.names").read_text() == "beet\nweed\n"
+    bindweed("detect", SCENE)
+    assert Path("predictions/predictions.names").read_text() == "sugar_beet\nweed\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "weed"),
+    [
+        ({"net.names": "a\nb\n"}, "b"),
+        ({"cfg/coco.data": "names = data/coco.names", "data/coco.names": "c\nd\n"}, "d"),
+        ({"cfg/coco.data": "names = data/coco.names", "data/coco.names": "of\nanother\nmodel\n"}, "class_1"),
+    ],
+)
+def test_darknets_short_call_runs_the_model_that_it_names(bindweed, files, weed):
+    blob_model("net.cfg"), Path("net.names").unlink(), Path("net.weights").rename("last.weights")
+    for path, text in files.items():
+        write(path, text)
+    image = np.zeros((256, 256, 3), np.uint8)
+    image[64:72, 64:72, 1] = 255
+    cv2.imwrite("dog.png", image)
+    (frame,) = bindweed.json("detect", "net.cfg", "last.weights", "dog.png")
+    assert [one["name"] for one in frame["objects"]] == [weed]
+    assert "goes before" in bindweed("detect", "dog.png", "net.cfg", "last.weights", status=2).stderr
+
+
+def test_a_grey_photo_is_named(bindweed):
+    cv2.imwrite("grey.png", cv2.imread(str(SCENE), cv2.IMREAD_GRAYSCALE))
+    assert "1 grey photo: grey.png" in bindweed("detect", "grey.png", SCENE).stderr
 
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ROOT, assert_same_rows, table
+from samples import ROOT, assert_same_rows, blob_model, table
 
 import bindweed_cli
-from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.boxes import Boxes, iou
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
+from bindweed_cli.model import record
 from bindweed_cli.model.fitting import darknet_resize
 from bindweed_cli.model.locating import read_darknet_model
 from bindweed_cli.model.suppression import suppress
@@ -90,10 +91,27 @@ def test_boxes_stay_on_their_plants_whatever_the_photos_shape(detector, crop):
     assert np.median(np.abs(whole.pixels(768, 512)[:, None] - corners).max(axis=2).min(axis=1)) < 15
 
 
+@pytest.mark.parametrize("tile", [None, 300])
+def test_our_models_give_a_plant_one_class_at_any_threshold(detector, tile, monkeypatch):
+    monkeypatch.setattr(record, "_WINDOW", 1024)
+    found = (bindweed_cli.TiledDetector(detector, tile) if tile else detector)(bindweed_cli.read_photo(SCENE), 0.005)
+    first, second = (found.xyxy[found.classes == one] for one in (0, 1))
+    assert iou(first[:, None], second).max() <= 0.5
+
+
+def test_a_darknet_model_keeps_both_classes_of_a_box():
+    image = np.zeros((256, 256, 3), np.uint8)
+    image[64:72, 64:72, 1] = 255
+    model = read_darknet_model(blob_model())
+    assert Detector(model.to_onnx(), "ours")(image, 1e-4).classes.tolist() == [1]
+    assert Detector(model.as_darknet_runs_it().to_onnx(), "theirs")(image, 1e-4).classes.tolist() == [1, 0]
+
+
 def test_the_bundled_model_finds_real_beet_and_weeds(shared, detector):
     valid = Reader().load([shared / "data/beet/valid"])
     found = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
     scores = bindweed_cli.score([valid.labels.of_photo(index) for index in range(len(found))], found, valid.names)
     assert detector.names == valid.names
-    assert scores.map >= 0.62
-    assert scores.classes[0].ap >= 0.9
+    assert scores.classes[0].ap >= 0.97
+    assert scores.classes[1].ap >= 0.44
+    assert scores.map >= 0.71

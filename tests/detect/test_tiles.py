@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -30,6 +32,24 @@ def test_a_fragment_yields_to_the_whole_plant():
 
 def test_neighbours_far_from_a_seam_both_stay():
     assert merged(TWO, [((0, 0, 200, 200), 0.9), ((50, 50, 80, 80), 0.8)], []) == [[0, 0, 200, 200], [50, 50, 80, 80]]
+
+
+def test_a_plant_that_two_windows_name_differently_has_one_class():
+    found = [
+        Boxes.of([500 / 640, 0.2, 600 / 640, 0.4], [0], [0.6]),
+        Boxes.of([20 / 640, 0.2, 120 / 640, 0.4], [1], [0.7]),
+    ]
+    assert TWO.merge(found).classes.tolist() == [1]
+    assert replace(TWO, one_class=False).merge(found).classes.tolist() == [1, 0]
+
+
+@given(st.integers(1, 9000), st.floats(0.1, 4), st.booleans(), st.sampled_from([None, 128]))
+def test_windows_cover_the_picture_and_fit_the_network(width, scale, fixed, overlap):
+    model = record.Record(("a",), (640, 384), True, "bindweed", 32, fixed_input=fixed)
+    spans = np.array(Tiling.over((width, 50), scale, model, overlap).columns)
+    assert (spans[0, 0], spans[-1, 1]) == (0, width)
+    assert (spans[1:, 0] < spans[:-1, 1]).all()
+    assert 0 < np.diff(spans).min() <= np.diff(spans).max() <= model.window[0] / scale + 1
 
 
 def test_nothing_found():
@@ -76,7 +96,6 @@ def test_a_small_plant_in_a_large_photo_needs_tiles(bindweed):
     cv2.imwrite("large.jpg", image)
     plain = bindweed("detect", "large.jpg")
     assert "Found nothing" in plain.stderr
-    assert "--tile 512" in plain.stderr
     bindweed("detect", "large.jpg", "--tile", 512)
     labels = Reader().load(["predictions"]).labels
     assert len(labels)

@@ -43,3 +43,10 @@ def test_half_precision_scores_like_float(bindweed):
         bindweed.json("map", "--gt", EXAMPLES, "--model", name)["map"] for name in ("half.onnx", "float.onnx")
     )
     assert half == pytest.approx(full, abs=0.005)
+
+
+def test_an_export_replaces_only_its_own_earlier_file(bindweed):
+    theirs = write("theirs.onnx", (ROOT / "weights/beet-int8.onnx").read_bytes())
+    assert "not this command's earlier output" in bindweed.error("export", "beet", "-o", theirs)
+    assert theirs.read_bytes() == (ROOT / "weights/beet-int8.onnx").read_bytes()
+    bindweed("export", "beet", "-o", "ours.onnx"), bindweed("export", "beet", "-o", "ours.onnx", "--size", 320)
