@@ -29,15 +29,17 @@ lint: .venv/all
 	$(BIN)/mypy
 
 # Drawn scenes with another seed than the examples' are one of the sets that lend plants and soil.
-MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume \
-	--borrow "$(DATA)/sesame" --borrow "$(DATA)/sesame" --borrow "$(DATA)/soy" --borrow "$(DATA)/sudars" --borrow runs/drawn \
-	--class-map crop=weed,soy_plant=weed,caruru_weed=weed,grassy_weed=weed
+WEEDS := crop soy_plant caruru_weed grassy_weed black_grass charlock cleavers common_chickweed common_wheat fat_hen \
+	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill
+MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume $(foreach name,$(WEEDS),--class-map $(name)=weed) \
+	$(foreach set,seedlings sesame sesame soy sudars,--borrow "$(DATA)/$(set)") --borrow runs/drawn
 
 weights: .venv/all
-	$(BIN)/python examples/draw_scenes.py runs/drawn --count 60 --seed 1
-	$(BIN)/bindweed train $(MIX) --arch swift --steps 10000 --out runs/beet
+	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
+	$(BIN)/bindweed train $(MIX) --arch swift --steps 40000 --out runs/beet
 	$(BIN)/bindweed train $(MIX) --arch proposed --steps 3000 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
+	rm -f weights/beet-int8.onnx weights/proposed.onnx
 	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
 	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
 	$(BIN)/python benchmarks/robustness.py "$(DATA)"

@@ -61,9 +61,15 @@ def test_two_ray_nodes_give_the_local_result_though_a_worker_is_killed(isolated,
     ) as file:
         file.write(strip)
     isolated(
-        sys.executable, ROOT / "tests/ray_cluster.py", "detect photos --out far", "survey field.tif --out far_survey"
+        sys.executable,
+        ROOT / "tests/ray_cluster.py",
+        "detect photos --out far",
+        "survey field.tif --model beet-int8 --out far_survey",
     )
-    bindweed("detect", "photos", "--out", "near"), bindweed("survey", "field.tif", "--out", "near_survey")
+    (
+        bindweed("detect", "photos", "--out", "near"),
+        bindweed("survey", "field.tif", "--model", "beet-int8", "--out", "near_survey"),
+    )
     assert Path("killed").exists()
     assert len({name.split()[0] for name in os.listdir("nodes")}) == 2
     assert len(contents("far")) == 25

@@ -1,10 +1,10 @@
-import time
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from bindweed_cli.commands import options
-from bindweed_cli.commands.training import follow, print_outcome, run_options
+from bindweed_cli.commands.training import follow, print_outcome, run_options, start_run
 from bindweed_cli.darknet.architectures import ARCHITECTURES
 from bindweed_cli.datasets.loading import Reader
 
@@ -12,7 +12,7 @@ from bindweed_cli.datasets.loading import Reader
 @click.command("train")
 @run_options
 @click.option(
-    "--arch", type=click.Choice(list(ARCHITECTURES)), help="Built with the set's classes and anchors.  [default: swift]"
+    "--arch", type=click.Choice(list(ARCHITECTURES)), default="swift", help="Built with the set's classes and anchors."
 )
 @click.option("--model", metavar="CFG", help="Train this cfg in place of --arch, from its weights if it has any.")
 @click.option(
@@ -22,6 +22,9 @@ from bindweed_cli.datasets.loading import Reader
 )
 @click.option(
     "--borrow", multiple=True, type=options.PATH, metavar="DATASET", help="Take more plants and soil from this set."
+)
+@click.option(
+    "--unlabelled/--no-unlabelled", default=True, help="Learn from the set's photos that have no labels, too."
 )
 @click.option(
     "--recipe",
@@ -36,14 +39,12 @@ def command(reader: Reader, as_json: bool, **given: Any) -> None:
     Example:
       bindweed train photos/ --out model --minutes 5
     """
-    started = time.monotonic()
-    if given["model"] and (given["arch"] or given["size"]):
+    states_arch = click.get_current_context().get_parameter_source("arch") == ParameterSource.COMMANDLINE
+    if given["model"] and (states_arch or given["size"]):
         raise click.UsageError("A cfg sets its own layers and size. Leave out --arch and --size, or --model.")
     if given["borrow"] and (given["synth"] is False or given["recipe"] == "paper"):
         raise click.UsageError("--borrow feeds the quick recipe's synthesis. Leave out --no-synth and --recipe paper.")
-    from bindweed_cli.training.job import Request, start  # --help needs no torch
-
-    job = start(Request(**given), reader, started)
-    follow(job.steps)
-    if job.leads:
-        print_outcome(job.out.path / "best.onnx", job.progress, as_json)
+    run = start_run(reader, **given)
+    follow(run.steps())
+    if not run.trainer.team.rank:
+        print_outcome(run, as_json)

@@ -1,5 +1,3 @@
-import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +6,7 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
-from bindweed_cli.commands.training import follow, print_outcome, run_options
+from bindweed_cli.commands.training import follow, print_outcome, run_options, start_run
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.names import Names, are_numbered, class_numbers
 from bindweed_cli.core.parallel import threads_for
@@ -19,7 +17,6 @@ from bindweed_cli.twostage.measures import Measures
 
 if TYPE_CHECKING:
     from bindweed_cli.model.session import Device
-    from bindweed_cli.twostage.tuning import Fitness
 
 
 @click.group("twostage")
@@ -50,25 +47,23 @@ def command() -> None:
     default="error",
     help="What tuning the ELM lowers: the share of wrong boxes, or its mean over the classes.",
 )
-def train(reader: Reader, fitness: "Fitness", as_json: bool, **given: Any) -> None:
+def train(reader: Reader, as_json: bool, **given: Any) -> None:
     """Train a detector for --minutes or --steps, then tune its ELM, and write both as DIR/best.onnx.
 
     \b
     Example:
       bindweed twostage train photos/ --out model --minutes 10
     """
-    started = time.monotonic()
-    from bindweed_cli.training.families.twostage.finishing import MODEL, finish  # --help needs no torch
-    from bindweed_cli.training.families.twostage.job import Request, start
+    run = start_run(reader, recipe="twostage", **given)
+    from bindweed_cli.training.families.twostage.finishing import finish  # --help needs no torch
 
-    job = start(Request(**given), reader, started)
-    follow(job.steps)
-    if job.leads:
-        elm = finish(job.out, job.dataset, job.valid, fitness, job.scoring_device, job.progress.seed)
+    follow(run.steps())
+    if not run.trainer.team.rank:
+        settings, data, softmax_map = run.facts.settings, run.data, run.progress.best_map
+        elm = finish(run.out, data.train, data.valid, settings.fitness, run.trainer.scoring_device, settings.seed)
         tell(f"The ELM has {elm.settings.units:,} units, and took {elm.seconds:.0f} s to tune and fit.")
-        outcome = replace(job.progress, best_map=elm.map, threshold=elm.threshold)
-        details = elm.settings._asdict() | {"seconds": elm.seconds}
-        print_outcome(job.out.path / MODEL, outcome, as_json, softmax_map=job.progress.best_map, elm=details)
+        run.progress.best_map, run.progress.threshold = elm.map, elm.threshold
+        print_outcome(run, as_json, softmax_map=softmax_map, elm=elm.settings._asdict() | {"seconds": elm.seconds})
 
 
 @command.command("score")
@@ -94,7 +89,8 @@ def score(
     dataset = reader.load(datasets, "valid").with_pixels()
     classifier = BoxClassifier.load(model, device, threads_for(len(dataset.photos)))
     dataset = conformed(dataset, classifier.record.names, f"the model {model}")
-    if not len(labels := dataset.labels):
+    labels = dataset.labels
+    if not len(labels):
         raise BindweedError(f"{dataset.source} has no boxes to classify.")
     if not classifier.has_elm:
         notes.warning(f"{model} has no ELM yet, so its softmax is scored. Finish its training with --resume.")
@@ -121,6 +117,7 @@ def score(
 def _weeds(names: Names) -> list[int]:
     if are_numbered(names) and len(names) == 2:  # as in the bundled model
         return [1]
-    if weeds := [index for index, name in enumerate(names) if "weed" in name.lower()]:
+    weeds = [index for index, name in enumerate(names) if "weed" in name.lower()]
+    if weeds:
         return weeds
     raise BindweedError(f"No class is named as a weed: {some_of(names, 8)}. Name the positive ones with --weed.")

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, notes
@@ -38,7 +39,7 @@ class Network:
         """The heads' layer numbers or, for a classifier, the last layer's."""
         return list(self.heads) or [len(self.layers) - 1]
 
-    @property
+    @cached_property
     def mask_layer(self) -> int | None:
         """The layer that gives each pixel a logit for soil, then for each class. No other layer reads it."""
         read = {source for layer in self.layers for source in layer.sources}
@@ -47,6 +48,17 @@ class Network:
             if is_logits and self.heads and index not in read and index < max(self.heads):
                 return index
         return None
+
+    @property
+    def mask_branch(self) -> list[int]:
+        """The layers that only the mask needs, in order."""
+        if self.mask_layer is None:
+            return []
+        for_boxes, for_mask = set(self.heads), {self.mask_layer}
+        for index, layer in reversed(list(enumerate(self.layers))):
+            for needed in (for_boxes, for_mask):
+                needed.update(layer.sources if index in needed else ())
+        return sorted(for_mask - for_boxes)
 
     @property
     def classes(self) -> int:

@@ -10,12 +10,11 @@ from numpy.random import Generator
 
 from bindweed_cli.imaging.images import size_of
 from bindweed_cli.synth.camera import log_uniform, relit
-from bindweed_cli.synth.pasting import Sun, paste
+from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
 from bindweed_cli.synth.plants import Plant
 from bindweed_cli.synth.scene import Scene, view
 from bindweed_cli.synth.supply import Supply
 
-_BORROWED_SHARE = 0.6
 _MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
 _LEAST_SIDE = 12
@@ -28,11 +27,15 @@ class _Shelf(NamedTuple):
 
     supply: Supply
     plants: list[Plant]
+    sides: list[int]
 
-    def pick(self, rng: Generator, side: float) -> Plant:
-        """Choose among the plants that can be made this large, or else among the largest."""
-        first = bisect_left(self.plants, side / _MOST_ENLARGEMENT, key=lambda plant: plant.side)
-        return self.plants[rng.integers(min(first, len(self.plants) * 4 // 5), len(self.plants))]
+    def reaching(self, side: float) -> int:
+        """Count the plants that can be made this large."""
+        return len(self.sides) - bisect_left(self.sides, side / _MOST_ENLARGEMENT)
+
+    def pick(self, rng: Generator, side: float = 0) -> Plant:
+        """Choose among those plants, or else among the largest."""
+        return self.plants[-1 - rng.integers(max(self.reaching(side), 1 + len(self.plants) // 10))]
 
 
 class _Choice(NamedTuple):
@@ -42,22 +45,15 @@ class _Choice(NamedTuple):
     variety: float
 
 
-def _shelves(supplies: Sequence[Supply], class_id: int) -> list[_Shelf]:
-    of_class = [[plant for plant in supply.plants if plant.class_id == class_id] for supply in supplies]
-    return [
-        _Shelf(supply, sorted(plants, key=lambda plant: plant.side))
-        for supply, plants in zip(supplies, of_class, strict=True)
-        if plants
-    ]
-
-
 class FieldRecipe:
     """Pastes plants from the user's own set, and from borrowed sets."""
 
     def __init__(self, own: Supply, borrowed: Sequence[Supply] = ()) -> None:
         self.own, self.borrowed = own, borrowed
         classes = sorted({plant.class_id for supply in (own, *borrowed) for plant in supply.plants})
-        self._by_class = [(_shelves([own], one), _shelves(borrowed, one)) for one in classes]
+        self._own_shelves = [shelf for one in classes for shelf in _shelves([own], one)]
+        # The user's own plants count twice.
+        self._by_class = [_shelves([own, own, *borrowed], one) for one in classes]
 
     def scene(self, rng: Generator, photo: int) -> Scene:
         """Make a whole image on one of the set's photos."""
@@ -70,34 +66,55 @@ class FieldRecipe:
         scene.pixels = relit(scene.pixels, rng, 0.5)
         return scene
 
-    def add_plants(self, scene: Scene, rng: Generator, zoom: float, *, any_size: bool = False) -> None:
-        """Paste plants, with every class equally likely.
+    def add_plants(self, scene: Scene, rng: Generator, zoom: float) -> None:
+        """Paste the set's own plants, about as large as they are at this `zoom`, with every class equally likely."""
+        choices = []
+        for _ in range(_count(scene, rng) if self._own_shelves else 0):
+            shelf = self._own_shelves[rng.integers(len(self._own_shelves))]
+            choices.append(_Choice(self.own, shelf.pick(rng), zoom * log_uniform(rng, 0.7, 1.4), _OWN_VARIETY))
+        _paste_all(scene, choices, Sun.random(rng), rng)
 
-        They keep their size at this `zoom`. With `any_size`, and if borrowed, size tells nothing of their class.
-        """
-        if not self._by_class:
-            return
-        width, height = size_of(scene.pixels)
-        sun, most = Sun.random(rng), 3 + min(40, width * height // _PIXELS_PER_PLANT)
-        count = rng.integers(1, most, endpoint=True) + 2 * any_size
-        chosen = [self._choose(rng, zoom, min(width, height), any_size) for _ in range(count)]
-        # The large ones first, while there is room for them.
-        for one in sorted(chosen, key=lambda one: -one.scale * one.plant.side):
-            if paste(scene, one.plant, one.scale, sun, one.variety, rng):
-                scene.sources.append(one.supply.store.dataset.photos[one.plant.photo].path)
-
-    def _choose(self, rng: Generator, zoom: float, room: int, any_size: bool) -> _Choice:
-        own, lent = self._by_class[rng.integers(len(self._by_class))]
-        borrows = not own or (bool(lent) and any_size and rng.random() < _BORROWED_SHARE)
-        shelf = lent[by_variety([len(one.plants) for one in lent], rng)] if borrows else own[0]
-        if any_size or borrows:
-            side = _LEAST_SIDE * (0.9 * room / _LEAST_SIDE) ** (rng.random() ** 0.8)
+    def add_any_plants(self, scene: Scene, rng: Generator) -> None:
+        """Paste stones, straw, and every set's plants in any size and green, so that neither gives a class away."""
+        sun, largest, choices = Sun.random(rng), 0.9 * min(size_of(scene.pixels)), []
+        scatter_litter(scene, sun, rng)
+        for _ in range(_count(scene, rng) + 2 if self._by_class else 0):
+            side = _LEAST_SIDE * (largest / _LEAST_SIDE) ** (rng.random() ** 0.8)
+            odds = [[variety(shelf.reaching(side)) for shelf in shelves] for shelves in self._by_class]
+            class_id = weighted([sum(one) ** 0.5 for one in odds], rng)
+            shelf = self._by_class[class_id][weighted(odds[class_id], rng)]
             plant = shelf.pick(rng, side)
-            return _Choice(shelf.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1)
-        return _Choice(shelf.supply, shelf.pick(rng, 0), zoom * log_uniform(rng, 0.7, 1.4), _OWN_VARIETY)
+            choices.append(_Choice(shelf.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1))
+        _paste_all(scene, choices, sun, rng)
 
 
-def by_variety(counts: Sequence[int], rng: Generator) -> int:
-    """Choose one of several lenders. All with plenty are alike, and one with few is not worn out."""
-    odds = list(accumulate(min(count, _PLENTY) for count in counts))
-    return bisect_left(odds, rng.random() * odds[-1])
+def variety(count: int) -> float:
+    """Weigh a source by its number of things: all with plenty are alike, and one with few is not worn out."""
+    return (1 + min(count, _PLENTY)) ** 0.7
+
+
+def weighted(odds: Sequence[float], rng: Generator) -> int:
+    """Draw an index, several times faster than `rng.choice` does."""
+    totals = list(accumulate(odds))
+    return bisect_left(totals, rng.random() * totals[-1])
+
+
+def _shelves(supplies: Sequence[Supply], class_id: int) -> list[_Shelf]:
+    shelves = []
+    for supply in supplies:
+        plants = sorted((plant for plant in supply.plants if plant.class_id == class_id), key=lambda plant: plant.side)
+        if plants:
+            shelves.append(_Shelf(supply, plants, [plant.side for plant in plants]))
+    return shelves
+
+
+def _count(scene: Scene, rng: Generator) -> int:
+    width, height = size_of(scene.pixels)
+    return int(rng.integers(1, 3 + min(40, width * height // _PIXELS_PER_PLANT), endpoint=True))
+
+
+def _paste_all(scene: Scene, choices: list[_Choice], sun: Sun, rng: Generator) -> None:
+    """The large ones go first, while there is room for them."""
+    for one in sorted(choices, key=lambda one: -one.scale * one.plant.side):
+        if paste(scene, one.plant, one.scale, sun, one.variety, rng):
+            scene.sources.append(one.supply.store.dataset.photos[one.plant.photo].path)

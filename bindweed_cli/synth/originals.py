@@ -18,14 +18,14 @@ from bindweed_cli.synth.scene import Scene
 class Originals:
     """Gives each photo's scene, which callers must not change."""
 
-    def __init__(self, store: PhotoStore, *, with_masks: bool = False) -> None:
-        self.store, self._with_masks = store, with_masks
+    def __init__(self, store: PhotoStore) -> None:
+        self.store = store
         self.scene = lru_cache(store.pixels.cache_info().maxsize)(self._scene)
 
-    def _scene(self, photo: int) -> Scene:
+    def _scene(self, photo: int, with_mask: bool) -> Scene:
         image, labels = self.store.pixels(photo), self.store.labels(photo)
         plants = labels[~labels.crowd]
-        mask = self._mask(photo, image, plants) if self._with_masks else None
+        mask = self._mask(photo, image, plants) if with_mask else None
         if labels.crowd.any():
             # A crowd is neither one plant nor soil, so it is painted out.
             hidden = boxed(labels[labels.crowd], image) > boxed(plants, image)

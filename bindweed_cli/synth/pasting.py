@@ -1,4 +1,4 @@
-"""Laying one plant into a scene, with its shadow, its box and its mask."""
+"""Laying things into a scene, with their shadows, and a plant with its box and its mask."""
 
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.synth.camera import log_uniform
 from bindweed_cli.synth.plants import Plant
-from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
+from bindweed_cli.synth.scene import LEAST_VISIBLE, Scene, extent, move_plant, turning
 
 _MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
 _PLACING_TRIES = 12
+_MOST_LITTER = 3
 
 
 class Sun(NamedTuple):
@@ -43,12 +44,31 @@ def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rn
     if not solid.any():
         return False
     ground = scene.pixels[moved.window]
-    _blend(ground, _leaves(moved.pixels, plant, ground, variety, rng), moved, sun.reach * side, sun.darkness)
+    _blend(ground, _leaves(moved.pixels, plant, ground, variety, rng), moved.alpha, sun, side)
     if scene.mask is not None:
         np.putmask(scene.mask[moved.window], moved.alpha > 127, plant.class_id + 1)
-    label = Boxes.of(extent(solid, moved.window, frame, plant.slack * scale), [plant.class_id])
+    slack = plant.slack * scale if variety < 1 else 0  # a plant still like its set's is boxed as loosely as they are
+    label = Boxes.of(extent(solid, moved.window, frame, slack), [plant.class_id])
     scene.boxes = Boxes.merge([scene.boxes, label])
     return True
+
+
+def scatter_litter(scene: Scene, sun: Sun, rng: Generator) -> None:
+    """Lay stones and straws on bare soil, so that an edge with a shadow does not pass for a plant."""
+    frame = np.array(size_of(scene.pixels))
+    for _ in range(rng.integers(_MOST_LITTER + 1)):
+        side = int(log_uniform(rng, 6, min(50, frame.min() / 2)))
+        left, top = corner = rng.integers(frame - side)
+        if intersection(np.append(corner, corner + side) / (*frame, *frame), scene.boxes.xyxy).any():
+            continue
+        width = rng.uniform(0.06, 0.2) if rng.random() < 0.3 else rng.uniform(0.5, 1)
+        points = (rng.uniform(-0.36, 0.36, (9, 2)) * (1, width) @ turning(rng.uniform(0, 360), side)) + side / 2
+        opacity = np.zeros((side, side), np.uint8)
+        cv2.fillConvexPoly(opacity, cv2.convexHull(points.astype(np.int32)), (255,), cv2.LINE_AA)
+        ground, brown = scene.pixels[top : top + side, left : left + side], rng.uniform(-0.1, 0.5)
+        tint = np.array([[1 - brown], [1 - 0.4 * brown], [1]])
+        stone = cv2.transform(ground, tint * (0.15, 0.15, 0.15, rng.uniform(20, 210)))
+        _blend(ground, stone, opacity, sun, side)
 
 
 def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Generator) -> Image:
@@ -70,9 +90,11 @@ def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Gen
     return cv2.transform(pixels, np.column_stack([contrast * colours, (1 - contrast) * wanted]))
 
 
-def _blend(ground: Image, leaves: Image, moved: Moved, offset: Floats, darkness: float) -> None:
-    shift = np.array([[1, 0, offset[0]], [0, 1, offset[1]]])
-    cast = cv2.blur(cv2.warpAffine(moved.alpha, shift, size_of(ground), flags=cv2.INTER_NEAREST), (3, 3))
-    shaded = cv2.subtract(ground, cv2.multiply(ground, cv2.cvtColor(cast, cv2.COLOR_GRAY2BGR), scale=darkness / 255))
-    alpha = cv2.cvtColor(moved.alpha, cv2.COLOR_GRAY2BGR)
-    ground[:] = cv2.add(cv2.multiply(leaves, alpha, scale=1 / 255), cv2.multiply(shaded, ~alpha, scale=1 / 255))
+def _blend(ground: Image, pixels: Image, opacity: Image, sun: Sun, side: float) -> None:
+    shift = np.array([[1, 0, side * sun.reach[0]], [0, 1, side * sun.reach[1]]])
+    cast = cv2.blur(cv2.warpAffine(opacity, shift, size_of(ground), flags=cv2.INTER_NEAREST), (3, 3))
+    shaded = cv2.subtract(
+        ground, cv2.multiply(ground, cv2.cvtColor(cast, cv2.COLOR_GRAY2BGR), scale=sun.darkness / 255)
+    )
+    alpha = cv2.cvtColor(opacity, cv2.COLOR_GRAY2BGR)
+    ground[:] = cv2.add(cv2.multiply(pixels, alpha, scale=1 / 255), cv2.multiply(shaded, ~alpha, scale=1 / 255))

@@ -28,7 +28,7 @@ class Plant:
     soil_brightness: float
     flaw: str | None  # why it must not be pasted elsewhere
 
-    @property
+    @cached_property
     def side(self) -> int:
         return int(max(self.mask.shape))
 

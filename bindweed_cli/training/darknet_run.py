@@ -1,4 +1,4 @@
-"""A training run with Darknet's schedule, log lines and file names."""
+"""A run with Darknet's schedule, file names and log lines."""
 
 import time
 from collections.abc import Iterator
@@ -10,24 +10,24 @@ import torch
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import write_whole
 from bindweed_cli.core.outputs import may_draw
+from bindweed_cli.darknet.data_file import DataFile
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.datasets.lists import DataFile
-from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.model.locating import DarknetModel
 from bindweed_cli.model.record import Record
 from bindweed_cli.reports import charts
 from bindweed_cli.scoring.scores import Scores
-from bindweed_cli.training.families.classic.recipe import ClassicRecipe
+from bindweed_cli.training.families.classic.family import Classic
+from bindweed_cli.training.families.classic.settings import ClassicSettings, ignored_keys
+from bindweed_cli.training.families.yolo import require_trainable
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.run import Run
+from bindweed_cli.training.team import Team
 from bindweed_cli.training.trainer import Trainer
 
-_HEADROOM = 1.5  # photos are kept this much larger than the network, for the crops that zoom in
 
-
-class DarknetRun:
+class DarknetRun(Run):
     def __init__(
         self,
         network: Network,
@@ -43,74 +43,78 @@ class DarknetRun:
         device: str,
         seed: int,
     ) -> None:
-        self._record = replace(Record.of(network, dataset.names), as_darknet=True)
-        roomy = replace(
-            self._record, size=(int(network.input.width * _HEADROOM), int(network.input.height * _HEADROOM))
-        )
-        self._recipe = ClassicRecipe(
-            network, PhotoStore(dataset, lambda size: min(size, roomy.working_size(size), key=max))
-        )
-        if not self._recipe.last_step:
-            raise network.net.error("max_batches", "training needs max_batches, such as max_batches=6000.")
-        if ignored := self._recipe.ignored_keys():
-            notes.warning(f"These keys of {network.source} are ignored: {', '.join(ignored)}.")
+        require_trainable(network)
+        self._settings = settings = ClassicSettings.of(network)
         torch.manual_seed(seed)
-        module, seen = DarknetModule(network), 0
+        module, record = DarknetModule(network), replace(Record.of(network, dataset.names), family="darknet")
+        self._family, team = Classic(module, record, settings), Team(device)
+        if not settings.steps:
+            raise network.net.error("max_batches", "training needs max_batches, such as max_batches=6000.")
+        if team.size > 1:
+            raise BindweedError("`detector train` runs as one process. Use `bindweed train` under torchrun.")
+        ignored = ignored_keys(network)
+        if ignored:
+            notes.warning(f"These keys of {network.source} are ignored: {', '.join(ignored)}.")
+        self.trainer = Trainer(self._family, team, seed)
         if weights:
             start = read_weights(weights, network, backbone=True)
             module.load_weights(start)
-            seen = 0 if clear else start.seen
-        if seen // self._recipe.batch_size >= self._recipe.last_step:
-            notes.warning(f"{weights} has finished max_batches, so training starts from iteration 0, as with -clear.")
-            seen = 0
-        self._trainer = Trainer(module, self._recipe, device, seed)
-        if self._trainer.team.size > 1:
-            raise BindweedError("`detector train` runs as one process. Use `bindweed train` under torchrun.")
-        self._trainer.seen, self._trainer.step = seen, seen // self._recipe.batch_size
+            if not clear and start.seen // settings.images_per_step >= settings.steps:
+                notes.warning(
+                    f"{weights} has finished max_batches, so training starts from iteration 0, as with -clear."
+                )
+            elif not clear:
+                self.trainer.seen, self.trainer.step = start.seen, start.seen // settings.images_per_step
+        self.trainer.learn_from(dataset)
 
         self._valid, self._iou, self._chart = valid, iou_thresh, chart or Path("chart.png")
         self._backup, self._base = Path(data.written("backup") or "backup"), Path(network.source).name.partition(".")[0]
         self._backup.mkdir(parents=True, exist_ok=True)
-        self._numbered_every = data.section.integer("saveweights", 10_000 if self._recipe.last_step >= 10_000 else 1000)
+        self._numbered_every = data.section.integer("saveweights", 10_000 if settings.steps >= 10_000 else 1000)
         self._last_every = data.section.integer("savelast", 100)
-        self._map_every = max(100, map_epochs * len(dataset.photos) // self._recipe.batch_size)
+        self._map_every = max(100, map_epochs * len(dataset.photos) // settings.images_per_step)
         self._burn_in = network.net.integer("burn_in", 0, least=0)
         self._draws = may_draw(self._chart, charts.SIGNATURE)
+        self._averages: list[tuple[int, float]] = []
+        self._maps: list[tuple[int, float]] = []
+
+    @property
+    def spent(self) -> float:
+        return self.trainer.step / self._settings.steps
 
     def events(self) -> Iterator[str | Scores]:
-        """Train, and yield each line of the log and each validation."""
-        trainer, last = self._trainer, self._recipe.last_step
-        losses: list[tuple[int, float]] = []
-        maps: list[tuple[int, float]] = []
-        before = time.monotonic()
-        for chunks in trainer.upcoming():
-            loss, step = trainer.learn(chunks, trainer.step / last), trainer.step
-            losses.append((step, average := 0.9 * losses[-1][1] + 0.1 * loss if losses else loss))
+        """Train, and yield each line of Darknet's log and each validation."""
+        settings, before = self._settings, time.monotonic()
+        for step, _, loss, scores in self.steps():
             seconds, before = time.monotonic() - before, time.monotonic()
             yield (
-                f" {step}: {loss:f}, {average:f} avg loss, {self._recipe.rate(step, 0):f} rate, {seconds:f} seconds, "
-                f"{step * self._recipe.batch_size} images, {(last - step) * seconds / 3600:f} hours left"
+                f" {step}: {loss:f}, {self._averages[-1][1]:f} avg loss, {settings.rate(step):f} rate, "
+                f"{seconds:f} seconds, {step * settings.images_per_step} images, "
+                f"{(settings.steps - step) * seconds / 3600:f} hours left"
             )
-            if self._valid and (step == last or (step >= self._burn_in and step % self._map_every == 0)):
-                model = self._model().to_onnx()
-                yield (scores := score_model(model, self._valid, trainer.scoring_device, "darknet", self._iou))
-                if all(scores.map >= earlier for _, earlier in maps):
-                    self._save("best")
-                maps.append((step, scores.map))
-            if step % self._numbered_every == 0:
-                self._save(str(step))
-            if step % self._last_every == 0 or step == last:
-                self._save("last")
-                if self._draws:
-                    write_whole(self._chart, charts.training_chart(losses, maps))
-            if step == last:
-                self._save("final")
-                return
+            if scores:
+                yield scores
 
-    def _model(self) -> DarknetModel:
-        module = self._trainer.averaged
-        return DarknetModel(module.network, module.dump_weights(self._trainer.seen), self._record)
+    def _after_step(self, loss: float) -> tuple[float, Scores | None]:
+        step, is_last, scores = self.trainer.step, self.spent >= 1, None
+        self._averages.append((step, 0.9 * self._averages[-1][1] + 0.1 * loss if self._averages else loss))
+        if self._valid and (is_last or (step >= self._burn_in and step % self._map_every == 0)):
+            onnx = self.trainer.model().to_onnx()
+            scores = score_model(onnx, self._valid, self.trainer.scoring_device, "darknet", self._iou)
+            if all(scores.map >= earlier for _, earlier in self._maps):
+                self._save("best")
+            self._maps.append((step, scores.map))
+        if step % self._numbered_every == 0:
+            self._save(str(step))
+        if step % self._last_every == 0 or is_last:
+            self._save("last")
+            if self._draws:
+                write_whole(self._chart, charts.training_chart(self._averages, self._maps))
+        if is_last:
+            self._save("final")
+        return loss, scores
 
     def _save(self, ending: str) -> None:
-        write_whole(path := self._backup / f"{self._base}_{ending}.weights", self._model().weights.to_bytes())
+        path = self._backup / f"{self._base}_{ending}.weights"
+        write_whole(path, self._family.model(self.trainer.seen).weights.to_bytes())
         notes.info(f"Saving weights to {path}")

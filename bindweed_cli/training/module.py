@@ -1,7 +1,7 @@
 """A network as a torch module that reads and writes Darknet's weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -70,33 +70,44 @@ class Trainable(nn.Module, ABC):
 
 
 class DarknetModule(Trainable):
-    """Takes RGB from 0 to 1, as (batch, channels, height, width), and returns each head's logits, then any mask's."""
+    """Takes RGB from 0 to 1, as (batch, channels, height, width), and returns each head's logits, then the mask's."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
         self.blocks = {index: Block(layer) for index, layer in network.convolutions.items()}
         self._registered = nn.ModuleList(self.blocks.values())
-        self._outputs = [index for index in (*network.outputs, network.mask_layer) if index is not None]
+        self._mask_branch, self._frozen = network.mask_branch, 0
         # A new_coords head takes probabilities; losses need the logits from before that activation.
         self._squashed = {head.sources[0] for head in network.heads.values() if head.decoding.new_coords}
         for head in network.heads.values():
             if block := self.blocks.get(head.sources[0]):
                 block.stored()[0].data.view(len(head.mask), -1)[:, 4] = _EMPTY_SLOT_LOGIT
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        results = self.layer_outputs(images, logits=True)
-        return [results[index].float() for index in self._outputs]
+    def forward(self, images: Tensor, *, with_mask: bool = False) -> list[Tensor]:
+        wanted = [*self.network.outputs, *self._mask_branch[-1:] * with_mask]
+        results = self.layer_outputs(images, logits=True, skipped=() if with_mask else self._mask_branch)
+        return [results[index].float() for index in wanted]
 
-    def layer_outputs(self, images: Tensor, *, logits: bool = False) -> dict[int, Tensor]:
+    def layer_outputs(self, images: Tensor, *, logits: bool = False, skipped: Container[int] = ()) -> dict[int, Tensor]:
         results = {kinds.INPUT: images}
         for index, layer in enumerate(self.network.layers):
+            if index in skipped:
+                continue
+            inputs = [results[source] for source in layer.sources]
             if isinstance(layer, kinds.Convolution):
                 activation = "linear" if logits and index in self._squashed else layer.activation
-                results[index] = _ACTIVATIONS[activation](self.blocks[index](results[layer.sources[0]]))
+                with torch.set_grad_enabled(torch.is_grad_enabled() and index >= self._frozen):
+                    results[index] = _ACTIVATIONS[activation](self.blocks[index](inputs[0]))
             else:
-                results[index] = self._weightless(layer, [results[source] for source in layer.sources])
+                results[index] = self._weightless(layer, inputs)
         return results
+
+    def freeze(self, layers: int) -> None:
+        """Hold this many of the first layers as they are, batch norm included, and free the others."""
+        self._frozen = layers
+        for index, block in self.blocks.items():
+            block.train(index >= layers)
 
     def _weightless(self, layer: kinds.Layer, inputs: list[Tensor]) -> Tensor:
         x = inputs[0]

@@ -1,11 +1,12 @@
-"""The processes that `torchrun` starts, or just this one. Each takes its own batch, and they share the gradients."""
+"""The device, and the processes that `torchrun` starts, or just this one. Each takes its own batch."""
 
 import atexit
 import os
 
 import torch
-from torch import Tensor, distributed
+from torch import distributed, nn
 
+from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.parallel import cores
 
 
@@ -13,26 +14,50 @@ class Team:
     def __init__(self, device: str) -> None:
         self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         self.cores = max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-        self._device = device
+        self.device = _working_device(device)
+        torch.set_num_threads(self.cores)
         if self.size > 1:
-            if device == "cuda":
-                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-            distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+            distributed.init_process_group("nccl" if self.device == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
 
-    def average(self, gradients: list[Tensor], loss: float) -> float:
-        """Replace each gradient with the team's mean, and return the mean loss."""
+    @property
+    def has_bfloat16(self) -> bool:
+        """Tell native support from emulation, which is slower than float32."""
+        if self.device == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+    def sharing_gradients(self, module: nn.Module) -> nn.Module:
         if self.size == 1:
-            return loss
-        flat = torch.cat([*(one.flatten() for one in gradients), gradients[0].new_tensor([loss])]) / self.size
-        distributed.all_reduce(flat)
-        for gradient, mean in zip(gradients, flat[:-1].split([one.numel() for one in gradients]), strict=True):  # type: ignore[no-untyped-call]
-            gradient.copy_(mean.view(gradient.shape))
-        return flat[-1].item()
+            return module
+        # Frozen layers and the mask branch sit some steps out.
+        return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+
+    def mean(self, value: float) -> float:
+        if self.size == 1:
+            return value
+        total = torch.tensor(value, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(total)
+        return total.item() / self.size
 
     def leaders(self, value: float) -> float:
         """Return the first process's value, so that all follow one clock."""
-        if self.size == 1:
-            return value
-        distributed.broadcast(shared := torch.tensor(value, dtype=torch.float64, device=self._device), 0)
-        return shared.item()
+        return self.mean(0 if self.rank else value * self.size)
+
+
+def _working_device(wanted: str) -> str:
+    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    reason = "torch finds no GPU. Install the NVIDIA driver"
+    if torch.cuda.is_available():
+        try:
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+            torch.ones(1, device="cuda").item()  # a card older than torch's kernels is listed, and fails here
+        except RuntimeError:
+            reason = "this torch cannot run on this GPU. Install a build for an older CUDA"
+        else:
+            return "cuda"
+    if wanted != "auto":
+        raise BindweedError(f"Device {wanted} does not work here: {reason}, or use --device cpu.")
+    notes.warning(f"Training on the CPU, since {reason}.")
+    return "cpu"

@@ -15,6 +15,7 @@ from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.families.classic.loss import LossSettings, head_deltas
 from bindweed_cli.training.families.classic.rates import rate_schedule
+from bindweed_cli.training.families.classic.settings import ClassicSettings, ignored_keys
 
 
 def test_deltas_and_costs_are_darknets(shared):
@@ -58,7 +59,7 @@ def data(scenes):
 def test_detector_train_learns_and_writes_darknets_files(bindweed, data, net, head):
     cfg = write(
         "net.v2.cfg",
-        SMALL_CFG.replace("max_batches=6", f"max_batches=120\nlearning_rate=0.004\nburn_in=5\nblur=1\n{net}") + head,
+        SMALL_CFG.replace("max_batches=6", f"max_batches=120\nlearning_rate=0.01\nburn_in=5\nblur=1\n{net}") + head,
     )
     result = bindweed("detector", "train", data, cfg, "-map", "-dont_show")
     assert "ignored: blur." in result.stderr
@@ -67,10 +68,16 @@ def test_detector_train_learns_and_writes_darknets_files(bindweed, data, net, he
         result.stdout,
         re.M,
     )
-    assert (log[-1][0], log[-1][2:]) == ("120", ("0.004000", "960"))
+    assert (log[-1][0], log[-1][2:]) == ("120", ("0.010000", "960"))
     losses = np.array([float(row[1]) for row in log])
     assert losses[-20:].mean() < 0.9 * losses[:5].mean()
-    assert "mean average precision (mAP@0.50)" in result.stdout
+    # One layer cannot find much, but it must find far more than chance does.
+    untrained = write("chance.weights", random_weights(read_network(cfg)).to_bytes())
+    by_chance, learned = (
+        float(re.findall(r"mean average precision \(mAP@0.50\) = ([\d.]+)", run.stdout)[-1])
+        for run in (bindweed("detector", "map", data, cfg, untrained), result)
+    )
+    assert learned > max(0.05, 5 * by_chance)
     assert {path.name for path in Path("backup").iterdir()} == {
         f"net_{ending}.weights" for ending in ("best", "last", "final")
     }
@@ -91,6 +98,29 @@ def test_stopbackward_freezes_a_backbone(bindweed, data):
     backbone = random_weights(network).first(2).to_bytes()
     bindweed("detector", "train", data, write("net.cfg", text), write("net.conv.2", backbone))
     assert read_weights("backup/net_final.weights", network).first(2).to_bytes() == backbone
+
+
+def test_a_larger_stopbackward_frees_the_backbone_at_that_iteration(bindweed, data):
+    text = SMALL_CFG.replace("size=4", "size=4\nstopbackward=7")
+    network = parse_network(text)
+    backbone = write("net.conv.2", random_weights(network).first(2).to_bytes())
+    for last, is_frozen in ((6, True), (7, False)):
+        cfg = write("net.cfg", text.replace("max_batches=6", f"max_batches={last}"))
+        bindweed("detector", "train", data, cfg, backbone)
+        trained = read_weights("backup/net_final.weights", network).first(2).to_bytes()
+        assert (trained == Path(backbone).read_bytes()) == is_frozen
+
+
+@pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny"])
+def test_stock_cfgs_have_no_ignored_keys(shared, name):
+    network = read_network(shared / f"darknet/cfgs/{name}.cfg")
+    ClassicSettings.of(network)
+    assert ignored_keys(network) == []
+
+
+def test_gaussian_heads_are_not_trained(bindweed, data):
+    text = SMALL_CFG.replace("[yolo]", "[Gaussian_yolo]").replace("filters=21", "filters=33")
+    assert "filters=21" in bindweed.error("detector", "train", data, write("net.cfg", text))
 
 
 def test_divergence_stops_with_a_message(bindweed, data):

@@ -9,13 +9,14 @@ from torchvision.ops import box_iou
 from bindweed_cli import Boxes, Detector, read_photo
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.box_classifier import BoxClassifier
-from bindweed_cli.model.suppression import suppress
+from bindweed_cli.model.suppression import best_class_only
 from bindweed_cli.synth.scene import Scene
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.families.twostage.design import design_for
 from bindweed_cli.training.families.twostage.finishing import add_elm
 from bindweed_cli.training.families.twostage.graph import RcnnModel
 from bindweed_cli.training.families.twostage.rcnn import Fusion, MultiscaleRcnn
+from bindweed_cli.training.settings import Settings
 from bindweed_cli.twostage.elm import ELMClassifier
 from bindweed_cli.twostage.wiener import wiener
 
@@ -24,7 +25,8 @@ NAMES = ("beet", "weed", "thistle")
 
 def untrained(scenes, backbone="paper", scales=3, window=1, side=288):
     torch.manual_seed(0)
-    design = design_for(Reader().load([scenes]), backbone, (side, side), scales, window, 0)
+    settings = Settings((), backbone=backbone, size=(side, side), scales=scales, wiener=window)
+    design = design_for(Reader().load([scenes]), settings)
     module = MultiscaleRcnn(design, len(NAMES)).eval()
     for kernel in (one for one in module.parameters() if one.ndim > 1):  # lively enough that no two scores tie
         torch.nn.init.kaiming_normal_(kernel)
@@ -49,7 +51,9 @@ def test_the_export_finds_what_torchvisions_parts_find(scenes, backbone, scales,
     scores = logits.softmax(1)[:, 1:] * seen[0][1][0][:, None].sqrt()
     votes = (box_iou(corners[:, 0], corners[:, 0]) > 0.5) * scores.sum(1)
     corners = (votes @ corners[:, 0] / votes.sum(1, keepdim=True)).repeat_interleave(3, 0)
-    expected = suppress(Boxes.of(corners, np.tile(range(3), len(scores)), scores.flatten())).clipped()
+    expected = best_class_only(
+        Boxes.of(corners, np.tile(range(3), len(scores)), scores.flatten()).clipped(), None, 0.45
+    )
     assert len(expected) > 100
     assert_same_rows(table(Detector(model.to_onnx(), "model", "cpu")(image, 0)), table(expected), 1e-3)
 

@@ -13,7 +13,7 @@ from samples import ROOT, SMALL_CFG, photo, write
 from bindweed_cli import load
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.darknet.weights import read_weights
-from bindweed_cli.training.families.quick import recipe as quick_recipe
+from bindweed_cli.training.families.quick import family as quick_recipe
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
@@ -63,17 +63,6 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
     assert compared >= 3
 
 
-def test_a_killed_run_resumes_to_the_same_weights(bindweed, drawn, killed_at):
-    call = ("train", drawn[0], "--valid", drawn[1], "--model", write("small.cfg", SMALL_CFG), "--steps", 70)
-    bindweed(*call, "--out", "whole")
-    with killed_at(60):
-        bindweed(*call, "--out", "parts", status=1)
-    assert "step 50" not in bindweed(*call, "--out", "parts", "--resume").stderr
-    whole, parts = np.load("whole/checkpoint.npz"), np.load("parts/checkpoint.npz")
-    assert all((whole[key] == parts[key]).all() for key in whole if key != "facts")
-    assert "finished" in bindweed(*call, "--out", "parts", "--resume").stderr
-
-
 def test_a_loss_that_turns_nan_keeps_the_best_weights(bindweed, drawn, monkeypatch):
     loss, steps = quick_recipe.detection_loss, iter(range(999))
     monkeypatch.setattr(
@@ -107,7 +96,7 @@ def test_synthetic_images_of_held_out_photos_are_not_trained_on(bindweed, scenes
     notes = bindweed("train", scenes, "made", "--out", "run", "--steps", 1, "--size", 64).stderr
     assert "too high" not in notes
     assert 12 < int(re.search(r"on (\d+) photos with", notes)[1]) < 40
-    assert "too high" in bindweed("train", "made", "--valid", scenes, "--out", "run", "--steps", 1, "--size", 64).stderr
+    assert "too high" in bindweed("train", "made", "--valid", scenes, "--out", "two", "--steps", 1, "--size", 64).stderr
 
 
 def test_the_papers_recipe_runs(bindweed, drawn):

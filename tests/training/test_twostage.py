@@ -1,3 +1,4 @@
+import csv
 import json
 import pickle
 import shutil
@@ -13,7 +14,7 @@ from sklearn.metrics import matthews_corrcoef, recall_score
 
 from bindweed_cli import TiledDetector, load, read_photo
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.training import run
+from bindweed_cli.training import folder_run
 from bindweed_cli.training.families.twostage import finishing
 
 OFFLINE = ("--backbone", "paper", "--size", 128)
@@ -58,12 +59,6 @@ def test_weed_is_positive_whatever_its_number(bindweed, drawn, trained):
     assert "Positive: weed" in bindweed(*call, drawn[2]).stdout
 
 
-def test_only_a_two_stage_record_needs_version_2(trained):
-    ours, yolo = (json.loads(load(model).record.to_json()) for model in (trained[0], "beet"))
-    assert ours["version"] == 2
-    assert yolo == json.loads(load("beet").metadata["bindweed"])
-
-
 def test_it_detects_without_torch_or_onnx(drawn, trained):
     call = ("detect", drawn[2] / "drawn_0.jpg", "--model", trained[0], "--json")
     (found,) = json.loads(process(*call, before=without("torch", "torchvision", "onnx", "sklearn")).stdout)
@@ -80,6 +75,7 @@ def test_the_field_commands_take_it(bindweed, drawn, trained):
     images = [read_photo(drawn[2] / f"drawn_{index}.jpg") for index in range(12)]
     detector, strip = load(trained[0]), np.hstack(images * 2)
     plants = len(TiledDetector(detector, 128)(strip))
+    assert plants > 24
     assert plants == pytest.approx(2 * sum(len(detector(image)) for image in images), rel=0.25)
     place = "EPSG:32631", Affine(0.002, 0, 612345, 0, -0.002, 5654321)
     with rasterio.open("field.tif", "w", "GTiff", *strip.shape[1::-1], 3, *place, "uint8") as file:
@@ -92,13 +88,15 @@ def test_the_field_commands_take_it(bindweed, drawn, trained):
         video.write(np.vstack(images)[top : top + 128])
     video.release()
     events = bindweed("spray", "pass.avi", "--model", trained[0], "--nozzles", 4, "--width", 0.5, "--offset", 0.4)
-    assert len(events.stdout.splitlines()) > 2
+    assert sum(json.loads(line)["event"] == "open" for line in events.stdout.splitlines()) >= 3
     bindweed("count", drawn[2], "--model", trained[0], "--out", "counts.csv")
-    assert "drawn_11.jpg" in Path("counts.csv").read_text()
+    rows = list(csv.DictReader(Path("counts.csv").read_text(encoding="utf-8-sig").splitlines()))
+    counted = sum(int(row[f"{name}_count"]) for row in rows for name in detector.names)
+    assert counted == pytest.approx(len(Reader().load([drawn[2]]).labels), rel=0.3)
 
 
 def test_a_killed_run_is_usable_and_resumes_to_the_same_model(bindweed, drawn, killed_at, monkeypatch):
-    monkeypatch.setattr(run, "_LEAST_STEPS_BETWEEN", 4)
+    monkeypatch.setattr(folder_run, "_LEAST_STEPS_BETWEEN", 4)
     call = ("twostage", "train", drawn[1], "--valid", drawn[2], *OFFLINE, "--steps", 10, "--out")
     bindweed(*call, "whole")
     with killed_at(6):

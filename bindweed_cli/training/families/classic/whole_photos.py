@@ -32,7 +32,8 @@ class Augmentation:
     def of(network: Network) -> "Augmentation":
         net, head = network.net, network.sections[network.outputs[-1]]
         random = head.number("random", 0)
-        if not 0 <= (jitter := head.number("jitter", 0.2)) < 0.5:
+        jitter = head.number("jitter", 0.2)
+        if not 0 <= jitter < 0.5:
             raise head.error("jitter", "jitter must be at least 0 and below 0.5.")
         return Augmentation(
             net.switch("flip", True),
@@ -48,7 +49,7 @@ class Augmentation:
         )
 
 
-class Frames:
+class WholePhotos:
     def __init__(self, store: PhotoStore, network: Network, augmentation: Augmentation) -> None:
         self._store, self._network, self._settings = store, network, augmentation
         self._originals = Originals(store)
@@ -68,7 +69,7 @@ class Frames:
 
     def _frame(self, rng: np.random.Generator, size: Size) -> Scene:
         settings, photo = self._settings, int(rng.integers(len(self._store)))
-        original = self._originals.scene(photo)
+        original = self._originals.scene(photo, self._network.mask_layer is not None)
         image, labels = original.pixels, original.boxes
         whole = np.array(size_of(image))
         before, after = rng.uniform(-settings.jitter, settings.jitter, (2, 2)) * whole
@@ -78,7 +79,7 @@ class Frames:
         zoom = size / window
         corner = ((whole + before - after) / 2 - window / 2) * zoom
         scene = view(
-            Scene(image, labels[rng.permutation(len(labels))[: settings.most_labels]]),
+            Scene(image, labels[rng.permutation(len(labels))[: settings.most_labels]], mask=original.mask),
             size,
             corner,
             zoom,

@@ -9,15 +9,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from bindweed_cli.core.boxes import Flags, Floats, Ints
 from bindweed_cli.darknet.layers import Decoding
-from bindweed_cli.datasets.dataset import UNKNOWN
-from bindweed_cli.imaging.images import Image
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.geometry import overlap, predicted_boxes, slots_of
 
 _ANCHOR_REACH = 3.0  # a label trains every anchor within this factor of its size
 _CENTRE_SHARE = 0.15
-_BOX_WEIGHT, _CLASS_WEIGHT = 2.0, 0.5
-_PIXEL_WEIGHT, _DICE_WEIGHT, _DICE_SMOOTHING = 2.0, 0.5, 30.0
+_BOX_WEIGHT, _CLASS_WEIGHT = 2.0, 1.0
+_CLEAR_SIDE = 14
 _LEAST_SLOTS = 32  # a batch of bare soil must not count for more than a full one
 
 
@@ -26,7 +24,9 @@ def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: 
     boxes = batch.labels.cxcywh * np.tile(batch.size, 2)
     misfits = [np.abs(np.log(boxes[:, None, 2:] / np.array(head.anchors))).max(axis=2) for head in heads]
     allowed = np.maximum(np.hstack(misfits).min(axis=1, keepdims=True), np.log(_ANCHOR_REACH))
-    total, trained = outputs[0].new_zeros(()), 0
+    # Specks come by the dozen and show little, so they must not drown the plants that have a shape to learn.
+    weights = np.minimum(1, boxes[:, 2:].max(axis=1) / _CLEAR_SIDE) ** 2
+    total, trained = outputs[0].new_zeros(()), 0.0
     for output, head, misfit in zip(outputs[: len(heads)], heads, misfits, strict=True):
         slots = slots_of(output, len(head.anchors))
         grid = np.array([slots.shape[3], slots.shape[2]])
@@ -49,29 +49,10 @@ def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: 
         # Cross-entropy is softplus(x) - target * x, and the target is 0 in every other slot.
         total = total + softplus(slots[..., 4]).sum() - (iou.detach() * logits[:, 4]).sum()
         classes = torch.as_tensor(batch.labels.classes[label], device=output.device)
-        total = total + _BOX_WEIGHT * (1 - diou).sum() + _CLASS_WEIGHT * _class_loss(logits[:, 5:], classes, head)
-        trained += len(label)
+        losses = _BOX_WEIGHT * (1 - diou) + _CLASS_WEIGHT * _class_losses(logits[:, 5:], classes, head)
+        total = total + (tensor(weights[label]) * losses).sum()
+        trained += weights[label].sum()
     return total / max(trained, _LEAST_SLOTS)
-
-
-def mask_loss(logits: Tensor, masks: Image) -> Tensor:
-    """Cross-entropy over a sample of the known pixels, and Dice, to which a rare class counts as much as soil."""
-    count, classes, rows, columns = logits.shape
-    step = masks.shape[1] // rows
-    # Every third cell is evidence enough. Each takes the class of one of its pixels, in turn.
-    cells = np.arange(0, count * rows * columns, 3)
-    turn = cells // 3
-    image, row, column = np.unravel_index(cells, (count, rows, columns))
-    truth = masks[image, row * step + turn % step, column * step + turn // step % step]
-    known = truth != UNKNOWN
-    target = torch.as_tensor(truth[known], dtype=torch.int64, device=logits.device)
-    sampled = logits.permute(0, 2, 3, 1).reshape(-1, classes).index_select(0, target.new_tensor(cells[known]))
-    log_odds = sampled.T.contiguous().log_softmax(0)
-    right = log_odds.gather(0, target[None])[0]
-    shared = right.new_zeros(classes).index_add(0, target, right.exp())
-    both = log_odds.exp().sum(1) + target.bincount(minlength=classes)
-    dice = (2 * shared + _DICE_SMOOTHING) / (both + _DICE_SMOOTHING)
-    return -_PIXEL_WEIGHT * right.sum() / max(1, len(right)) + _DICE_WEIGHT * (1 - dice[1:].mean())
 
 
 def _assign(boxes: Floats, fits: Flags, grid: Ints, head: Decoding) -> tuple[Ints, Ints, Ints]:
@@ -90,7 +71,7 @@ def _assign(boxes: Floats, fits: Flags, grid: Ints, head: Decoding) -> tuple[Int
     return label[row], anchor[row], cells[row, step]
 
 
-def _class_loss(logits: Tensor, classes: Tensor, head: Decoding) -> Tensor:
+def _class_losses(logits: Tensor, classes: Tensor, head: Decoding) -> Tensor:
     if head.softmax:
-        return cross_entropy(logits, classes, reduction="sum")
-    return binary_cross_entropy_with_logits(logits, one_hot(classes, logits.shape[1]).float(), reduction="sum")
+        return cross_entropy(logits, classes, reduction="none")
+    return binary_cross_entropy_with_logits(logits, one_hot(classes, logits.shape[1]).float(), reduction="none").sum(1)

@@ -10,9 +10,10 @@ from bindweed_cli.darknet.architectures import write_backbone
 from bindweed_cli.darknet.network import Network, parse_network
 from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
-from bindweed_cli.training.planning import working_side
+from bindweed_cli.training.data import ground_scale, has_no_colour
+from bindweed_cli.training.families.yolo import working_side
+from bindweed_cli.training.settings import Settings
 
 PROPOSAL_STRIDE = 8
 PROPOSAL_OVERLAP = 0.6  # of two proposals that overlap more, only the better is examined
@@ -28,6 +29,7 @@ class Design:
     anchors: list[tuple[int, int]]
     wiener: int
     mm_per_pixel: float | None = None
+    grey: bool = False
 
     @cached_property
     def backbone(self) -> Network:
@@ -43,15 +45,18 @@ class Design:
 
     def record(self, names: Names) -> Record:
         record = Record.of(self.backbone, names)
-        return replace(record, as_darknet=False, mm_per_pixel=self.mm_per_pixel, two_stage=True, wiener=self.wiener)
+        return replace(record, family="twostage", mm_per_pixel=self.mm_per_pixel, wiener=self.wiener, grey=self.grey)
 
 
-def design_for(dataset: Dataset, backbone: str, size: Size | None, scales: int, wiener: int, seed: int) -> Design:
+def design_for(dataset: Dataset, settings: Settings) -> Design:
     """Choose the working size and the anchors. One scale is the last stage alone, as in plain Faster R-CNN."""
-    size = size or (working_side(dataset, _PLANT_SIDES),) * 2
+    size = settings.size or (working_side(dataset, _PLANT_SIDES),) * 2
     sizes = box_sizes(dataset, size, letterbox=True)
-    anchors = find_anchors(sizes, min(_ANCHORS, len(np.unique(sizes.round(), axis=0))), seed=seed)
-    cfg, stages = write_backbone(backbone, size)
-    if frozen := backbone == "resnet18":  # fixed batch norm folds into its convolution, which is faster
+    anchors = find_anchors(sizes, min(_ANCHORS, len(np.unique(sizes.round(), axis=0))), seed=settings.seed)
+    cfg, stages = write_backbone(settings.backbone, size)
+    frozen = settings.backbone == "resnet18"
+    if frozen:  # fixed batch norm folds into its convolution, which is faster
         cfg = cfg.replace("batch_normalize=1", "batch_normalize=0")
-    return Design(cfg, stages[-scales:], frozen, whole_pixels(anchors), wiener)
+    design = Design(cfg, stages[-settings.scales :], frozen, whole_pixels(anchors), settings.wiener)
+    scale = ground_scale(settings.mm_per_pixel, dataset, design.record(dataset.names))
+    return replace(design, mm_per_pixel=scale, grey=has_no_colour(dataset))

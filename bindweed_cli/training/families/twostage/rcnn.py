@@ -108,10 +108,10 @@ class MultiscaleRcnn(Trainable):
         (fused, *stages), (width, height) = outputs, batch.size
         targets = [
             {
-                "boxes": fused.new_tensor((labels := batch.labels.of_photo(index)).pixels(width, height)),
+                "boxes": fused.new_tensor(labels.pixels(width, height)),
                 "labels": torch.as_tensor(labels.classes + 1, device=fused.device),
             }
-            for index in range(len(fused))
+            for labels in map(batch.labels.of_photo, range(len(fused)))
         ]
         images = ImageList(torch.empty(0, height, width), [(height, width)] * len(fused))  # only sizes are read
         proposals, first = self.rpn(images, {"fused": fused}, targets)

@@ -1,21 +1,24 @@
-"""Choosing a run's network, working size and starting weights from the data."""
+"""Choosing a YOLO's network, working size and starting weights from the data."""
 
 from pathlib import Path
 
 import numpy as np
 
 from bindweed_cli import DEFAULT_MODEL
-from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.names import Names, are_numbered, numbered
 from bindweed_cli.darknet.architectures import ARCHITECTURES, write_cfg
 from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.model.locating import is_onnx, locate_model
+from bindweed_cli.model.locating import bundled_folder, is_onnx, locate_model
+from bindweed_cli.model.record import Record, stamp_cfg
+from bindweed_cli.training.data import ground_scale, has_no_colour
+from bindweed_cli.training.settings import Settings
 
 IMAGENET = "imagenet"
-DEFAULT_STARTS = {"swift": DEFAULT_MODEL, "resnet18": IMAGENET}
+_DEFAULT_STARTS = {"swift": str(bundled_folder() / f"{DEFAULT_MODEL}.cfg"), "resnet18": IMAGENET}
 _PLANT_SIDES = (20, 400)  # of small and large plants, in network pixels
 _SIDES = (320, 1536)
 _MOST_ENLARGEMENT = 1.25
@@ -30,17 +33,46 @@ def working_side(dataset: Dataset, plant_sides: tuple[int, int] = _PLANT_SIDES) 
     return max(64, 32 * round(float(side) / 32))
 
 
-def design_network(dataset: Dataset, architecture: str, size: Size | None, seed: int) -> Network:
+def design_for(dataset: Dataset, settings: Settings) -> tuple[str, Names]:
+    """Return the cfg that a run trains, and the names of its classes."""
+    network = read_network(locate_model(settings.model, ".cfg")) if settings.model else _fitted(dataset, settings)
+    require_trainable(network)
+    names = dataset.names
+    if are_numbered(names) and len(names) < network.classes:
+        names = numbered(network.classes)
+    if len(names) != network.classes:
+        raise BindweedError(
+            f"{dataset.source} has {plural(len(names), 'class')} ({some_of(names)}), but "
+            f"{network.source} has classes={network.classes}."
+        )
+    scale = ground_scale(settings.mm_per_pixel, dataset, Record.of(network, names))
+    return stamp_cfg(network.text, mm_per_pixel=scale, grey=has_no_colour(dataset)), names
+
+
+def require_trainable(network: Network) -> None:
+    network.require_heads()
+    for index, head in network.heads.items():
+        if head.decoding.gaussian:
+            filters = len(head.mask) * (5 + head.classes)
+            raise network.sections[index].error(
+                None, f"[Gaussian_yolo] runs, but cannot be trained. Use [yolo], with filters={filters} before it."
+            )
+
+
+def _fitted(dataset: Dataset, settings: Settings) -> Network:
     """Return an architecture with the set's classes, a working size and its own anchors."""
-    size = size or (working_side(dataset),) * 2
-    sizes, count = box_sizes(dataset, size, letterbox=True), len(ARCHITECTURES[architecture].anchors)
-    # Too few boxes to cluster leave the architecture's own anchors in place.
-    anchors = (
-        whole_pixels(find_anchors(sizes, count, seed=seed))
-        if len(np.unique(sizes.round(), axis=0)) >= 2 * count
-        else None
-    )
-    return parse_network(write_cfg(architecture, len(dataset.names), size, anchors, letterbox=True), architecture)
+    size = settings.size or (working_side(dataset),) * 2
+    sizes, count = box_sizes(dataset, size, letterbox=True), len(ARCHITECTURES[settings.arch].anchors)
+    anchors = None  # too few boxes to cluster leave the architecture's own in place
+    if len(np.unique(sizes.round(), axis=0)) >= 2 * count:
+        anchors = whole_pixels(find_anchors(sizes, count, seed=settings.seed))
+    return parse_network(write_cfg(settings.arch, len(dataset.names), size, anchors, letterbox=True), settings.arch)
+
+
+def default_start(settings: Settings) -> str:
+    if not settings.model:
+        return _DEFAULT_STARTS.get(settings.arch, "none")
+    return settings.model if locate_model(settings.model, ".cfg").with_suffix(".weights").is_file() else "none"
 
 
 def starting_weights(init: str | Path, network: Network) -> Weights:

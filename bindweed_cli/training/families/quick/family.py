@@ -1,0 +1,63 @@
+"""The default family: a YOLO on crops, with bindweed's own loss."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from numpy.random import Generator
+from torch import Tensor
+
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.imaging.images import shrunk
+from bindweed_cli.model.locating import DarknetModel
+from bindweed_cli.model.record import Record
+from bindweed_cli.synth.supply import Supply
+from bindweed_cli.training.batches import Batch
+from bindweed_cli.training.crops import Crops
+from bindweed_cli.training.families.on_crops import OnCrops, synthesis
+from bindweed_cli.training.families.quick.loss import detection_loss
+from bindweed_cli.training.mask_loss import mask_loss
+from bindweed_cli.training.module import DarknetModule
+
+_RATE, _TUNED_PARAMETERS = 0.004, 1e6
+_LENDERS_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
+_STEPS_PER_MASK = 3  # the branch costs a fifth of a step, and masks that are guessed from boxes are soon learned
+
+
+class Quick(OnCrops):
+    module: DarknetModule
+    kept: DarknetModule
+    widens = True
+
+    def __init__(self, module: DarknetModule, record: Record, pastes: bool, borrowed: Sequence[Dataset]) -> None:
+        self.module, self.kept, self.record = module, copy.deepcopy(module), record
+        self._network, self._pastes = module.network, pastes
+        self._heads = [head.decoding for head in self._network.heads.values()]
+        # Adam moves every weight by about the rate, so wider networks need a lower one.
+        parameters = sum(layer.stored_values for layer in self._network.convolutions.values())
+        self.peak_rate = _RATE * min(1, math.sqrt(_TUNED_PARAMETERS / parameters))
+        lent_size = partial(shrunk, longest=round(_LENDERS_DETAIL * max(record.size)))
+        self._lenders = [Supply.of(PhotoStore(one, lent_size)) for one in borrowed]
+
+    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
+        store = PhotoStore(labelled, self.record.working_size)
+        self._crops = Crops(
+            store,
+            synthesis(store, self._lenders) if self._pastes else None,
+            self._network.stride,
+            drafted=PhotoStore(drafted, self.record.working_size) if drafted else None,
+        )
+        self._steps_per_mask = 1 if labelled.has_masks else _STEPS_PER_MASK
+
+    def chunks(self, step: int, rng: Generator) -> list[Batch]:
+        with_masks = self._network.mask_layer is not None and step % self._steps_per_mask == 0
+        return [Batch.of(self._crops.batch(rng, with_masks=with_masks), self._network.input.channels)]
+
+    def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
+        boxes = detection_loss(outputs, self._heads, batch)
+        return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
+
+    def model(self, seen: int) -> DarknetModel:
+        return DarknetModel(self._network, self.kept.dump_weights(seen), self.record)

@@ -1,0 +1,48 @@
+"""The second paper's detector, on crops."""
+
+import copy
+from functools import partial
+
+from numpy.random import Generator
+from torch import Tensor
+
+from bindweed_cli.core.names import Names
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.training.batches import Batch
+from bindweed_cli.training.crops import Crops
+from bindweed_cli.training.families.on_crops import OnCrops, synthesis
+from bindweed_cli.training.families.twostage.design import Design
+from bindweed_cli.training.families.twostage.graph import RcnnModel
+from bindweed_cli.training.families.twostage.rcnn import MultiscaleRcnn
+from bindweed_cli.training.imagenet import resnet18_weights
+from bindweed_cli.twostage.wiener import wiener
+
+_CROP_SIDE, _CROPS_PER_STEP = 192, 8
+
+
+class TwoStage(OnCrops):
+    module: MultiscaleRcnn
+    kept: MultiscaleRcnn
+    peak_rate = 0.0015
+
+    def __init__(self, design: Design, names: Names, pastes: bool, *, is_new: bool) -> None:
+        self.module, self.record, self._pastes = MultiscaleRcnn(design, len(names)), design.record(names), pastes
+        if is_new and design.frozen:
+            self.module.backbone.load_weights(resnet18_weights(design.backbone, "--backbone paper"))
+        self.kept = copy.deepcopy(self.module)
+
+    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
+        store = PhotoStore(labelled, self.record.working_size, partial(wiener, window=self.record.wiener))
+        recipe = synthesis(store) if self._pastes else None
+        self._crops = Crops(store, recipe, self.record.stride, _CROP_SIDE, _CROPS_PER_STEP)
+
+    def chunks(self, step: int, rng: Generator) -> list[Batch]:
+        return [Batch.of(self._crops.batch(rng), 3)]
+
+    def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
+        loss = self.module.loss(outputs, batch)
+        return loss, loss.item()
+
+    def model(self, seen: int) -> RcnnModel:
+        return RcnnModel(self.kept, self.record)

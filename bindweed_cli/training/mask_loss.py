@@ -1,0 +1,30 @@
+"""The loss of a network's mask branch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bindweed_cli.datasets.dataset import UNKNOWN
+from bindweed_cli.imaging.images import Image
+
+_PIXEL_WEIGHT, _DICE_WEIGHT, _DICE_SMOOTHING = 2.0, 0.5, 30.0
+
+
+def mask_loss(logits: Tensor, masks: Image) -> Tensor:
+    """Cross-entropy over a sample of the known pixels, and Dice, to which a rare class counts as much as soil."""
+    count, classes, rows, columns = logits.shape
+    step = masks.shape[1] // rows
+    # Every third cell is evidence enough. Each takes the class of one of its pixels, in turn.
+    cells = np.arange(0, count * rows * columns, 3)
+    turn = cells // 3
+    image, row, column = np.unravel_index(cells, (count, rows, columns))
+    truth = masks[image, row * step + turn % step, column * step + turn // step % step]
+    known = truth != UNKNOWN
+    target = torch.as_tensor(truth[known], dtype=torch.int64, device=logits.device)
+    sampled = logits.permute(0, 2, 3, 1).reshape(-1, classes).index_select(0, target.new_tensor(cells[known]))
+    log_odds = sampled.T.contiguous().log_softmax(0)
+    right = log_odds.gather(0, target[None])[0]
+    shared = right.new_zeros(classes).index_add(0, target, right.exp())
+    both = log_odds.exp().sum(1) + target.bincount(minlength=classes)
+    dice = (2 * shared + _DICE_SMOOTHING) / (both + _DICE_SMOOTHING)
+    return -_PIXEL_WEIGHT * right.sum() / max(1, len(right)) + _DICE_WEIGHT * (1 - dice[1:].mean())
