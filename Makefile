@@ -68,7 +68,7 @@ reproduce: .venv/all
 # Peers never share an environment with bindweed: ultralytics is AGPL, and OpenCV 4 would replace 5.
 $(PEERS)/ultralytics:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet ultralytics onnx onnxruntime onnxslim hotcoco pycocotools || (rm -r $@; false)
+	$@/bin/pip install --quiet ultralytics openvino nncf onnx onnxruntime onnxslim hotcoco pycocotools || (rm -r $@; false)
 
 $(PEERS)/opencv4:
 	$(PYTHON) -m venv $@

@@ -7,7 +7,10 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+PEER_SIZE = [352, 512]
 
 
 def latency(work: Callable[[], object], repeats: int) -> dict[str, float]:
@@ -20,36 +23,43 @@ def latency(work: Callable[[], object], repeats: int) -> dict[str, float]:
     return {"p50": times[len(times) // 2], "p99": times[len(times) * 99 // 100]}
 
 
-def yolo26n():
-    """Its released weights cannot be fetched everywhere. It has no NMS, so random ones cost the same."""
+def yolo26n(precision: str, photo: Path) -> Callable:
+    """Return its `predict`, on OpenVINO and at the size at which bindweed sees a 3:2 photo.
+
+    Its released weights cannot be fetched everywhere. It has no NMS, so random ones cost the same.
+    """
     from ultralytics import YOLO
 
-    if not Path("yolo26n.onnx").exists():
-        YOLO("yolo26n.yaml").export(format="onnx", imgsz=640)
-    return YOLO("yolo26n.onnx", task="detect")
+    is_int8 = precision == "int8"
+    exported = Path("yolo26n_int8_openvino_model" if is_int8 else "yolo26n_openvino_model")
+    if not exported.exists():
+        Path("calibration.yaml").write_text(f"train: {photo.parent}\nval: {photo.parent}\nnames: [beet, weed]\n")
+        options = {"int8": True, "data": "calibration.yaml", "fraction": 0.1} if is_int8 else {}
+        YOLO("yolo26n.yaml").export(format="openvino", imgsz=PEER_SIZE, **options)
+    return partial(YOLO(exported, task="detect").predict, imgsz=PEER_SIZE, verbose=False)
 
 
-def ultralytics_folder(folder: str, pictures: str) -> float:
-    model = yolo26n()
-    model.predict(min(Path(folder).glob("*.jpg")), verbose=False)
+def ultralytics_folder(folder: str, pictures: str, precision: str) -> float:
+    first = min(Path(folder).glob("*.jpg"))
+    predict = yolo26n(precision, first)
+    predict(first)
     start = time.perf_counter()
-    results = model.predict(
-        folder,
-        stream=True,
-        verbose=False,
-        save=pictures == "True",
-        save_txt=True,
-        project=Path("peer").resolve(),
-        exist_ok=True,
-    )
-    return sum(1 for _ in results) / (time.perf_counter() - start)
+    saving = {"save": pictures == "True", "save_txt": True, "project": Path("peer").resolve(), "exist_ok": True}
+    return sum(1 for _ in predict(folder, stream=True, **saving)) / (time.perf_counter() - start)
 
 
-def ultralytics_frame(photo: str) -> dict[str, float]:
+def ultralytics_frame(photo: str, precision: str) -> dict[str, float]:
     import cv2
 
-    model, frame = yolo26n(), cv2.imread(photo)
-    return latency(lambda: model.predict(frame, verbose=False), 300)
+    predict, frame = yolo26n(precision, Path(photo)), cv2.imread(photo)
+    return latency(lambda: predict(frame), 300)
+
+
+def bindweed_masks(photo: str, model: str, repeats: str) -> dict[str, float]:
+    import bindweed_cli
+
+    detector, frame = bindweed_cli.load(model), bindweed_cli.read_photo(photo)
+    return latency(lambda: detector.segment(frame).class_map, int(repeats))
 
 
 def bindweed_frame(photo: str, model: str, repeats: str) -> dict[str, float]:

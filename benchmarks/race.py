@@ -7,6 +7,7 @@ Both run at once, on a core each, choose their checkpoint on beet/valid, and are
 
 import json
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,6 +34,7 @@ def main(data: Path, folder: Path, peers: Path) -> None:
     run(BINDWEED, "data", "convert", data / "beet", "--to", "yolo", "--out", "set", cwd=folder)
     for stale in folder.glob("peer/found/labels/*.txt"):  # ultralytics appends to them
         stale.unlink()
+    shutil.rmtree(folder / "ours", ignore_errors=True)
     calls = [
         [peers / "ultralytics/bin/python", "-c", PEER],
         [BINDWEED, "train", "set", "--init", "none", "--minutes", 5, "--out", "ours"],

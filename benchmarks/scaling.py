@@ -11,7 +11,7 @@ import inputs
 from inputs import BINDWEED, run
 
 ROOT = Path(__file__).resolve().parent.parent
-BOOM = ("--nozzles", 8, "--width", 0.8, "--offset", 0.5)
+BOOM = ("--model", "beet-int8", "--nozzles", 8, "--width", 0.8, "--offset", 0.5)
 DOSE = ("--spray", "weed", "--rate", 200, "--buffer", 0.05, "--out", "out")
 
 
@@ -20,7 +20,8 @@ def main(folder: Path) -> None:
         return inputs.photos(folder, 40 * times, 600, 40 * times)
 
     def scored(times: int) -> list[object]:
-        return ["--gt", (made := inputs.scored_set(folder, 500 * times)) / "gt", "--pred", made / "pred"]
+        made = inputs.scored_set(folder, 500 * times)
+        return ["--gt", made / "gt", "--pred", made / "pred"]
 
     def data_file(times: int) -> Path:
         (folder / "list.txt").write_text("".join(f"{path}\n" for path in sorted(photos(times).glob("*.jpg"))))
@@ -59,7 +60,14 @@ def main(folder: Path) -> None:
         "`count`, 40 photos": lambda n: ["count", photos(n), "--out", "out/counts.csv"],
         "`detect`, 100 video frames": lambda n: ["detect", inputs.video(folder, 100 * n) / "pass.mp4", "--out", "out"],
         "`spray`, 100 frames": lambda n: ["spray", inputs.video(folder, 100 * n) / "pass.mp4", *BOOM],
-        "`survey`, 14 megapixels": lambda n: ["survey", mosaic(n) / "field.tif", "--out", f"survey{n}"],
+        "`survey`, 14 megapixels": lambda n: [
+            "survey",
+            mosaic(n) / "field.tif",
+            "--model",
+            "beet-int8",
+            "--out",
+            f"survey{n}",
+        ],
         "`prescribe`, that survey": lambda n: [
             "prescribe",
             f"survey{n}",

@@ -18,12 +18,11 @@ from bindweed_cli.model.record import stamp_cfg
 
 HERE = Path(__file__).resolve().parent
 FASTEST = HERE.parent.parent / "shared/darknet/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"
+PEERS = {"float": "YOLO26n", "int8": "YOLO26n in INT8"}
 
 
-def row(work: str, against: str, ours: float, theirs: float, goal: str, unit: str = "ms") -> None:
-    print(
-        f"| {work} | {ours:.3g} {unit} | {against} | {theirs:.4g} {unit} | {theirs / ours:.2f}x | {goal} |", flush=True
-    )
+def row(work: str, against: str, ours: float, theirs: float, unit: str = "ms") -> None:
+    print(f"| {work} | {ours:.3g} {unit} | {against} | {theirs:.4g} {unit} | {theirs / ours:.2f}x |", flush=True)
 
 
 class Bench:
@@ -44,31 +43,32 @@ class Bench:
 
     def folders(self) -> None:
         # Our whole process is timed, start-up included; the peer only once it is loaded and warm.
-        for width, different, count, few, pictures, goal in (
-            (1200, 20, 2000, 100, False, "6x"),
-            (1200, 20, 2000, 100, True, "-"),
-            (6000, 4, 200, 20, False, "4x"),
+        for width, different, count, few, pictures in (
+            (1200, 20, 2000, 300, False),
+            (1200, 20, 2000, 300, True),
+            (6000, 4, 200, 20, False),
         ):
-            flags = [] if pictures else ["--no-images"]
-            ours = self.bindweed("detect", inputs.photos(self.folder, count, width, different), "--out", "out", *flags)
-            theirs = self.timed(
-                "ultralytics", "ultralytics_folder", inputs.photos(self.folder, few, width, different), pictures
-            )
-            row(
-                f"A folder of {width}x{width * 2 // 3} JPEGs{', with pictures' * pictures}, each",
-                "YOLO26n",
-                1000 * ours.seconds / count,
-                1000 / theirs,
-                goal,
-            )
+            call = ["detect", inputs.photos(self.folder, count, width, different), "--out", "out"]
+            call += [] if pictures else ["--no-images"]
+            ours = 1000 * self.bindweed(*call).seconds / count
+            work = f"A folder of {width}x{width * 2 // 3} JPEGs{', with pictures' * pictures}, each"
+            photos = inputs.photos(self.folder, few, width, different)
+            for precision, peer in PEERS.items():
+                row(
+                    work,
+                    peer,
+                    ours,
+                    1000 / self.timed("ultralytics", "ultralytics_folder", photos, pictures, precision),
+                )
 
     def frame(self) -> None:
-        ours, theirs = (
-            self.timed(None, "bindweed_frame", self.photo, "beet-int8", 1000),
-            self.timed("ultralytics", "ultralytics_frame", self.photo),
-        )
-        for quantile in ours:
-            row(f"One frame in memory, {quantile}", "YOLO26n", ours[quantile], theirs[quantile], "6x")
+        ours = self.timed(None, "bindweed_frame", self.photo, "beet-int8", 1000)
+        for precision, peer in PEERS.items():
+            theirs = self.timed("ultralytics", "ultralytics_frame", self.photo, precision)
+            for quantile in ours:
+                row(f"One frame in memory, {quantile}", peer, ours[quantile], theirs[quantile])
+        with_masks = self.timed(None, "bindweed_masks", self.photo, "beet-int8", 500)
+        row("One frame with its masks, p50", "without them", with_masks["p50"], ours["p50"])
 
     def darknet_models(self) -> None:
         for name in ("tiny", "proposed"):
@@ -78,8 +78,8 @@ class Bench:
                 self.timed(None, "bindweed_frame", self.photo, model, 60)["p50"] for model in (cfg, "int8.onnx")
             )
             theirs = self.timed("opencv4", "opencv_frame", self.photo, cfg, 608)["p50"]
-            row(f"`{name}.cfg`, frame to boxes", "OpenCV 4.14 DNN", ours, theirs, "over 1x")
-            row("The same, INT8", "OpenCV 4.14 DNN", int8, theirs, "2x")
+            row(f"`{name}.cfg`, frame to boxes", "OpenCV 4.14 DNN", ours, theirs)
+            row("The same, INT8", "OpenCV 4.14 DNN", int8, theirs)
             self._against_darknet("The same, float", cfg, ours)
         if FASTEST.exists():
             ours = self.timed(None, "bindweed_frame", self.photo, FASTEST, 100)["p50"]
@@ -88,7 +88,6 @@ class Bench:
                 "OpenCV 4.14 DNN",
                 ours,
                 self.timed("opencv4", "opencv_frame", self.photo, FASTEST, 320)["p50"],
-                "-",
             )
             self._against_darknet("The same", FASTEST, ours)
         # Both as `bindweed train` leaves them: on the fast path, and at the same size.
@@ -99,7 +98,7 @@ class Bench:
         swift, proposed = (
             self.timed(None, "bindweed_frame", self.photo, model, 200)["p50"] for model in ("beet", "float.onnx")
         )
-        row("The bundled model in float, frame to boxes", "`proposed`, also float and at 512", swift, proposed, "5x")
+        row("The bundled model in float, frame to boxes", "`proposed`, also float and at 512", swift, proposed)
 
     def _against_darknet(self, work: str, cfg: Path, ours: float) -> None:
         if shutil.which("darknet"):
@@ -125,7 +124,6 @@ class Bench:
                 "Debian's Darknet, forward pass",
                 ours,
                 1000 * float(re.search(r"Predicted in ([\d.]+)", printed)[1]),
-                "-",
             )
 
     def start(self) -> None:
@@ -136,9 +134,8 @@ class Bench:
             against,
             1000 * self.bindweed("detect", self.photo, "--out", "out", repeats=15).seconds,
             imports,
-            "0.5x",
         )
-        row("`bindweed --help`", against, 1000 * self.bindweed("--help", repeats=15).seconds, imports, "over 1x")
+        row("`bindweed --help`", against, 1000 * self.bindweed("--help", repeats=15).seconds, imports)
 
     def scoring(self) -> None:
         made = inputs.scored_set(self.folder, 5000)
@@ -155,47 +152,43 @@ class Bench:
             "pycocotools",
             ours.seconds,
             slow.seconds,
-            "25x",
             "s",
         )
-        row("The same, mAP50", "hotcoco", self.bindweed("map", *files, repeats=3).seconds, fast.seconds, "1x", "s")
+        row("The same, mAP50", "hotcoco", self.bindweed("map", *files, repeats=3).seconds, fast.seconds, "s")
         row(
             "The same, from label folders",
             "hotcoco",
             self.bindweed("map", *folders, repeats=3).seconds,
             fast.seconds,
-            "1x",
             "s",
         )
 
     def synthesis(self) -> None:
         sources = inputs.photos(self.folder, 77, 1200, 77, 1)
         encoding = self.timed(None, "encode_jpegs", sources / "000000.jpg", 2271)
-        for recipe, goal in (("paper", "0.67x"), ("field", "-")):
+        for recipe in ("paper", "field"):
             ours = self.bindweed("synth", sources, "--recipe", recipe, "--count", 2271, "--out", "out").seconds
             row(
                 f"`synth --recipe {recipe}`, 2,271 images at 1200x800",
                 "encoding them on one core",
                 ours,
                 encoding,
-                goal,
                 "s",
             )
 
     def survey(self) -> None:
         mosaic = inputs.mosaic(self.folder, 24_000) / "field.tif"
-        ours = self.bindweed("survey", mosaic, "--out", "out")
+        ours = self.bindweed("survey", mosaic, "--model", "beet-int8", "--out", "out")
         square = inputs.photos(self.folder, 1, 512) / "000000.jpg"
         theirs = self.timed(None, "bindweed_frame", square, "beet-int8", 500)["p50"] / (512 * 341 / 1e6)
         work = f"`survey`, 24,000 px square, in {ours.megabytes:.0f} MB, per megapixel"
-        row(work, "the detector on frames in memory", 1000 * ours.seconds / 576, theirs, "0.8x")
+        row(work, "the detector on frames in memory", 1000 * ours.seconds / 576, theirs)
         folder = self.bindweed("detect", inputs.photos(self.folder, 2000, 512), "--out", "out", "--no-images")
         row(
             "The same",
             "`detect` on 512 px JPEGs",
             1000 * ours.seconds / 576,
             folder.seconds / 2 / (512 * 341 / 1e6),
-            "-",
         )
 
     def labels(self) -> None:
@@ -207,7 +200,6 @@ class Bench:
                 "reading them",
                 self.bindweed(*command, made).seconds,
                 reading,
-                "0.33x",
                 "s",
             )
 
@@ -215,7 +207,7 @@ class Bench:
 if __name__ == "__main__":
     compileall.compile_dir(HERE.parent / "bindweed_cli", quiet=1)  # as installing does
     bench = Bench(Path(sys.argv[1]), Path(sys.argv[2]))
-    print("| Work | bindweed | Against | Its time | Speed ratio | Goal |\n|---|---|---|---|---|---|")
+    print("| Work | bindweed | Against | Its time | Speed ratio |\n|---|---|---|---|---|")
     for name in sys.argv[3:] or (
         "folders",
         "frame",
