@@ -1,0 +1,75 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.datasets.dataset import UNKNOWN
+from bindweed_cli.imaging.vegetation import clear_vegetation, excess_green
+from bindweed_cli.synth.camera import other_leaves
+from bindweed_cli.synth.originals import mask_from_boxes
+from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
+from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.scene import Scene, view
+
+SOIL, LEAF = (70, 100, 120), (40, 170, 70)
+generators = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def bare(side=96):
+    return Scene(np.full((side, side, 3), SOIL, np.uint8), Boxes.of(), mask=np.zeros((side, side), np.uint8))
+
+
+def plant(colour=LEAF):
+    mask = cv2.ellipse(np.zeros((40, 40), np.uint8), (20, 20), (18, 8), 0, 0, 360, 255, -1)
+    return Plant(np.full((40, 40, 3), colour, np.uint8), mask, (0, 0), 1, 0, 0, 100, None)
+
+
+def agreement(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+@given(generators, st.integers(0, 7))
+def test_a_pasted_plants_mask_and_box_follow_its_pixels_through_any_view(rng, turn):
+    scene = bare()
+    assert paste(scene, plant(), rng.uniform(0.8, 1.5), Sun.random(rng), 0, rng)
+    scene = view(scene, (128, 128), np.array([-5, -9]), np.array([1.1, 1.2]), turn)
+    assert agreement(scene.mask == 2, excess_green(scene.pixels) > 0.4) > 0.8
+    left, top, width, height = cv2.boundingRect(scene.mask)
+    assert scene.boxes.pixels(128, 128)[0] == pytest.approx([left, top, left + width, top + height], abs=2.5)
+
+
+def test_a_plants_own_green_says_little_once_it_is_pasted_anywhere():
+    def greenness(colour, seed):
+        scene, rng = bare(), np.random.default_rng(seed)
+        paste(scene, plant(colour), 1, Sun.random(rng), 1, rng)
+        return excess_green(scene.pixels)[scene.mask > 0].mean()
+
+    vivid, grey = (np.array([greenness(colour, seed) for seed in range(60)]) for colour in (LEAF, (140, 170, 130)))
+    assert (vivid[:, None] > grey).mean() < 0.7  # 0.5 is chance, and their own colours give 1
+
+
+@given(generators)
+def test_other_leaves_leave_the_soil_alone(rng):
+    assert other_leaves(rng) @ SOIL == pytest.approx(SOIL, abs=5)
+
+
+def test_litter_is_never_green_and_never_on_a_plant():
+    scene, rng = bare(), np.random.default_rng(0)
+    scene.boxes = Boxes.of([0, 0, 0.5, 1], [0])
+    for _ in range(30):
+        scatter_litter(scene, Sun.random(rng), rng)
+    assert (scene.pixels[:, :48] == SOIL).all()
+    assert (scene.pixels[:, 48:] != SOIL).mean() > 0.1
+    assert not clear_vegetation(scene.pixels).any()
+
+
+def test_boxes_alone_name_the_leaves_that_they_can():
+    image = bare(120).pixels
+    for x in (20, 60, 100):
+        cv2.circle(image, (x, 20), 10, LEAF, -1)
+    boxes = Boxes.of(np.array([(5, 5, 35, 35), (45, 5, 75, 35), (44, 4, 76, 36), (5, 80, 35, 110)]) / 120, [1, 0, 1, 0])
+    mask = mask_from_boxes(image, boxes)
+    assert mask[20, [20, 60, 100]].tolist() == [2, UNKNOWN, UNKNOWN]  # in one box, in two of two classes, and in none
+    assert (mask[7, 7], mask[60, 60], mask[95, 20]) == (0, 0, UNKNOWN)  # the last box holds nothing green
