@@ -51,7 +51,7 @@ def decode_columns(outputs: Sequence[Floats], record: Record, size: Size, thresh
 def decode_rows(outputs: Sequence[Floats], record: Record, size: Size, threshold: float) -> Slots:
     """An end-to-end network has a row a detection: corners, score and class."""
     rows = outputs[0]
-    return _above(rows[:, :4], rows[:, 4:5] * (rows[:, 5:] == np.arange(len(record.names))), threshold)
+    return _above(rows[:, :4], rows[:, 4:5] * (rows[:, 5:].round() == np.arange(len(record.names))), threshold)
 
 
 def scored_boxes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
