@@ -1,32 +1,27 @@
-"""Frames from a video file or a camera."""
+"""Frames from a video file or a camera, and into a video file."""
 
 import os
 import re
-import threading
+import tempfile
 import time
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.cameras import Frame, Frames, camera_frames, camera_name, is_camera, newest, open_camera
+from bindweed_cli.imaging.containers import is_cut_short
+from bindweed_cli.imaging.images import Image, resize, size_of
+from bindweed_cli.imaging.photo_files import Size
+
+__all__ = ["VIDEO_SUFFIXES", "Frame", "Video", "VideoFile", "is_camera", "is_video"]
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".mts")
-_CAMERA = re.compile(r"\d{1,2}|/dev/(video\d+|v4l/.+)|(rtsps?|https?|udp)://.+")
-_FIRST_FRAME_S, _SILENCE_S = 10.0, 0.5
+_SILENCE_S = 0.5
 _USUAL_RATE = 30.0
-
-
-class Frame(NamedTuple):
-    number: int  # from 0; a camera's dropped frames leave gaps
-    time_s: float  # since the first frame
-    pixels: Image
-    arrived: float  # by time.perf_counter
-
-
-def is_camera(source: str) -> bool:
-    return bool(_CAMERA.fullmatch(source)) and not (source.isdecimal() and os.path.exists(source))
+_MOST_BAD_FRAMES = 1000
 
 
 def is_video(source: str) -> bool:
@@ -36,64 +31,108 @@ def is_video(source: str) -> bool:
 class Video:
     def __init__(self, source: str) -> None:
         self.is_live = is_camera(source)
-        self.name = re.sub(r"(?<=://)[^/]*@|(?<=\w)\?.*", "", source) if self.is_live else source  # without a password
-        if not self.is_live and not os.path.isfile(source):
-            raise BindweedError(f"{source}: no such file. Give a video, or a camera's number or address.")
-        self._capture = (
-            cv2.VideoCapture(int(source)) if self.is_live and source.isdecimal() else cv2.VideoCapture(source)
-        )
-        if not self._capture.isOpened():
-            cause = "Check that it is connected, and free." if self.is_live else "It is damaged, or not a video."
-            raise BindweedError(f"Cannot open {'camera ' * self.is_live}{self.name}. {cause}")
+        self.name = camera_name(source) if self.is_live else source
+        self._capture = open_camera(source) if self.is_live else _open_file(source)
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
 
-    def frames(self) -> Generator[Frame, None, None]:
-        """Yield every frame of a file, or a camera's newest. A lost camera or a cut file ends in an error."""
-        return self._newest() if self.is_live else self._all()
+    def frames(self, *, in_real_time: bool = False) -> Frames:
+        """Yield every frame of a file, or a camera's newest. A lost camera or a cut file ends in an error.
 
-    def _all(self) -> Generator[Frame, None, None]:
-        promised, number, time_s = self._capture.get(cv2.CAP_PROP_FRAME_COUNT), 0, -1 / self.rate
-        try:
-            while (read := self._capture.read())[0]:
-                stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000  # phones vary their frame rate
-                time_s = stamp if stamp > time_s else time_s + 1 / self.rate
-                yield Frame(number, time_s, read[1], time.perf_counter())
-                number += 1
-        finally:
-            self._capture.release()
-        if not number or time_s + 1 / self.rate < 0.9 * (promised - 2) / self.rate:
-            raise BindweedError(
-                f"{self.name} ends after {number} of {promised:.0f} frames. It is cut short or damaged."
-            )
+        `in_real_time` plays a file as if it were a camera.
+        """
+        if not self.is_live and not in_real_time:
+            return self._file_frames()
+        frames = camera_frames(self._capture, self.name) if self.is_live else _paced(self._file_frames())
+        return newest(frames, self.name, max(_SILENCE_S, 3 / self.rate))
 
-    def _newest(self) -> Generator[Frame, None, None]:
-        changed, finished = threading.Condition(), threading.Event()
-        waiting: list[Frame | None] = []  # at most the newest; None once the camera has failed
-
-        def read_on() -> None:
-            number, start = 0, None
-            while not finished.is_set():
-                works, pixels = self._capture.read()
-                now = time.perf_counter()
-                start = start or now
-                with changed:
-                    waiting[:] = [Frame(number, now - start, pixels, now) if works else None]
-                    changed.notify()
-                if not works:
-                    break
-                number += 1
-            self._capture.release()
-
-        threading.Thread(target=read_on, daemon=True).start()
-        patience = _FIRST_FRAME_S
+    def _file_frames(self) -> Frames:
+        number, time_s = 0, -1 / self.rate
         try:
             while True:
-                with changed:
-                    frame = waiting.pop() if changed.wait_for(lambda: waiting, patience) else None
-                if frame is None:
-                    raise BindweedError(f"Lost camera {self.name}: it sends no frames.")
-                yield frame
-                patience = max(_SILENCE_S, 3 / self.rate)
+                works, pixels = self._capture.read()
+                if not works:
+                    break
+                stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000  # phones vary their frame rate
+                time_s = stamp if stamp > time_s else time_s + 1 / self.rate
+                yield Frame(number, time_s, pixels, time.perf_counter())
+                number += 1
+            # OpenCV reports a frame that it cannot decode just as it does the end.
+            goes_on = any(self._capture.grab() for _ in range(_MOST_BAD_FRAMES))
         finally:
-            finished.set()
+            self._capture.release()
+        if not number or goes_on or is_cut_short(self.name):
+            raise BindweedError(f"{self.name} breaks off after {number:,} frames. It is cut short or damaged.")
+
+
+def _open_file(path: str) -> cv2.VideoCapture:
+    if not os.path.isfile(path):
+        raise BindweedError(f"{path}: no such file. Give a video, or a camera's number or address.")
+    with _for_opencv(path) as name:
+        capture = cv2.VideoCapture(name)
+    if not capture.isOpened():
+        raise BindweedError(f"Cannot open {path}. It is damaged, or not a video.")
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # off by default in some versions
+    return capture
+
+
+def _paced(frames: Frames) -> Frames:
+    start = 0.0
+    for frame in frames:
+        start = start or frame.arrived - frame.time_s
+        time.sleep(max(0.0, start + frame.time_s - time.perf_counter()))
+        yield frame._replace(arrived=start + frame.time_s)
+
+
+class VideoFile:
+    """A video being written. OpenCV hides a failed write, so closing reads the file back."""
+
+    def __init__(self, path: Path, rate: float) -> None:
+        self._path, self._rate, self._frames = path, rate, 0
+        self._writer = cv2.VideoWriter()
+        self._size: Size = (0, 0)
+
+    def write(self, pixels: Image) -> None:
+        if not self._frames:
+            self._size = size_of(pixels)
+            self._path.touch()  # its error names the cause
+            with _for_opencv(self._path) as name:
+                self._writer.open(name, cv2.VideoWriter.fourcc(*"mp4v"), self._rate, self._size)
+            if not self._writer.isOpened():
+                raise self._failure("Check that the disk has room, and that this OpenCV writes such videos.")
+        self._writer.write(resize(pixels, self._size))
+        self._frames += 1
+
+    def close(self) -> None:
+        if not self._writer.isOpened():
+            return
+        self._writer.release()
+        with _for_opencv(self._path) as name:
+            written = cv2.VideoCapture(name, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])  # undecoded
+        is_whole = all(written.grab() for _ in range(self._frames)) and not is_cut_short(str(self._path))
+        written.release()
+        if not is_whole:
+            raise self._failure("Check that the disk has room.")
+
+    def _failure(self, cure: str) -> BindweedError:
+        self._path.unlink(missing_ok=True)
+        return BindweedError(f"Cannot write the video {self._path.name}. {cure}")
+
+    def __enter__(self) -> "VideoFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextmanager
+def _for_opencv(path: str | Path) -> Iterator[str]:
+    """FFmpeg takes a relative name with a colon for an address, and OpenCV crashes on a name that is not UTF-8."""
+    whole = os.path.abspath(path)
+    if not re.search("[\udc80-\udcff]", whole):
+        yield whole
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, "video").with_suffix(Path(path).suffix)
+        link.symlink_to(whole)
+        yield str(link)
