@@ -1,9 +1,6 @@
 import json
-import signal
-import sys
-import time
-from contextlib import closing
-from dataclasses import asdict
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,114 +8,140 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
+from bindweed_cli.commands.required_model import required_model
+from bindweed_cli.commands.spray_devices import travel_opener, valves_opener
 from bindweed_cli.core.errors import plural
+from bindweed_cli.core.parallel import cores
 from bindweed_cli.detect.detector import load
-from bindweed_cli.imaging.video import Video
+from bindweed_cli.imaging.video import Video, is_camera
 from bindweed_cli.model.session import Device
-from bindweed_cli.spray.sprayer import Boom, Forward, Sprayer
+from bindweed_cli.spray.boom import Boom, Forward
+from bindweed_cli.spray.recorder import Recorder
+from bindweed_cli.spray.running import Tally, click_each, run_live, run_recorded
+from bindweed_cli.spray.sprayer import Sprayer
 from bindweed_cli.spray.valves import Event
+
+_metres = partial(click.option, type=options.Number(0), metavar="M")
+
+
+def _test(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> None:
+    """Run in the command's place, after the eager options, so that it needs no camera, model or measurements."""
+    if not is_wanted:
+        return
+    nozzles, valves = ctx.params["nozzles"], ctx.params["valves"]
+    if not isinstance(valves, str):
+        raise click.UsageError("--test needs --valves.")
+    with closing(valves_opener(valves, nozzles, ctx.params["active_low"] is True)()) as driver:
+        click_each(driver, nozzles, lambda nozzle: click.echo(f"Nozzle {nozzle}"))
+    ctx.exit()
 
 
 @click.command("spray")
 @click.argument("source", metavar="VIDEO|CAMERA")
-@click.option("--nozzles", required=True, type=click.IntRange(1, 1000))
+@required_model
+@click.option("--nozzles", required=True, type=click.IntRange(1, 1000), is_eager=True)
+@_metres("--width", "width_m", required=True, type=options.ABOVE_ZERO, help="The ground across the picture.")
+@_metres("--offset", "offset_m", required=True, help="From the nozzles forward to the picture's centre.")
+@_metres("--margin", "margin_m", default=0.02, help="Spray this far around each weed.")
 @click.option(
-    "--width",
-    "width_m",
-    required=True,
-    type=options.ABOVE_ZERO,
-    metavar="M",
-    help="The ground across the picture, which the nozzles share.",
-)
-@click.option(
-    "--offset",
-    "offset_m",
-    required=True,
-    type=options.Number(0),
-    metavar="M",
-    help="From the nozzles forward to the picture's centre.",
-)
-@click.option(
-    "--speed", "speed_m_per_s", type=options.ABOVE_ZERO, metavar="M_PER_S", help="[default: from the ground's motion]"
-)
-@click.option(
-    "--delay",
-    "delay_s",
-    type=options.Number(0),
-    default=0.0,
-    metavar="S",
-    help="The valves' and the camera's lag, as you measured it.",
-)
-@click.option(
-    "--margin", "margin_m", type=options.Number(0), default=0.02, metavar="M", help="Spray this far around each weed."
+    "--delay", "delay_s", type=options.Number(0), default=0.0, metavar="S", help="The valves' and the camera's lag."
 )
 @click.option(
     "--forward",
     type=click.Choice(get_args(Forward)),
     help="The edge at which new ground appears.  [default: from its motion]",
 )
+@click.option(
+    "--speed", "speed_m_per_s", type=options.ABOVE_ZERO, metavar="M_PER_S", help="[default: from the ground's motion]"
+)
+@click.option("--travel", metavar="encoder:PIN[,PIN]@PULSES_PER_M|nmea:PORT[@BAUD]", help="Take the travel from this.")
 @click.option("--spray", multiple=True, default=["weed"], metavar="CLASS")
 @click.option("--spare", multiple=True, metavar="CLASS", help="Keep valves closed over this class, even over a weed.")
-@options.model
+@click.option("--leaves", is_flag=True, help="Open for a weed's leaves, not its box. The model must give masks.")
+@click.option("--valves", metavar="gpio:PIN,PIN,...|serial:PORT[@BAUD]", is_eager=True, help="Switch real valves.")
+@click.option("--active-low", is_flag=True, is_eager=True, help="A low pin opens a valve, as on most relay boards.")
+@click.option("--test", is_flag=True, expose_value=False, callback=_test, help="Only click each valve in turn.")
+@click.option("--replay", is_flag=True, help="Play a video in real time, and let it drive --valves.")
+@click.option("--record", type=options.PATH, metavar="DIR", help="Keep the events, and a video of what was sprayed.")
 @options.weights
 @options.thresh
 @options.device
 def command(
     source: str,
+    model: str,
+    travel: str | None,
     spray: tuple[str, ...],
     spare: tuple[str, ...],
-    model: str | None,
+    leaves: bool,
+    valves: str | None,
+    active_low: bool,
+    replay: bool,
+    record: Path | None,
     weights: Path | None,
     thresh: float | None,
     device: Device,
-    **boom: Any,
+    **measurements: Any,
 ) -> None:
-    """Print when each nozzle's valve should open and close, a JSON line per event. Drives no hardware.
+    """Open each nozzle's valve over the weeds that a camera sees, and print a JSON line per event.
+
+    Without --valves, it only prints. If it loses the ground, every valve closes and the status is 1.
 
     \b
     Example:
-      bindweed spray pass.mp4 --nozzles 8 --width 0.65 --offset 0.5 --delay 0.04
+      bindweed spray pass.mp4 --model runs/field --nozzles 8 --width 0.65 --offset 0.5 --delay 0.04
     """
-    detector = load(model, weights, device=device)
-    sprayer = Sprayer(lambda frame: detector(frame, thresh), detector.names, Boom(**boom), spray, spare)
-    video, openings, late, worst = Video(source), 0, 0, 0.0
+    boom, is_live = Boom(**measurements), replay or is_camera(source)
+    _check(boom, is_live, valves, travel)
+    open_valves = valves_opener(valves, boom.nozzles, active_low) if valves else None
+    open_odometer = travel_opener(travel) if travel else None
+    tally = Tally()
+    with ExitStack() as stack:
+        driver = stack.enter_context(closing(open_valves())) if open_valves else None
+        if driver:
+            driver.switch([False] * boom.nozzles)
+        threads = max(1, cores() - 1) if driver else None  # a core for the valves
+        detector = load(model, weights, device=device, threads=threads)
+        if leaves:
+            detector.require_masks()
+        detect = partial(detector.segment if leaves else detector, threshold=thresh)
+        sprayer = Sprayer(detect, detector.names, boom, spray, spare)
+        odometer = stack.enter_context(closing(open_odometer())) if open_odometer else None
+        video = Video(source)
+        recorder = stack.enter_context(closing(Recorder(record, sprayer, video.rate, is_live))) if record else None
 
-    def send(events: list[Event]) -> None:
-        nonlocal openings, late, worst
-        for event in events:
-            click.echo(
-                json.dumps(
-                    {
-                        key: round(value, 4) if isinstance(value, float) else value
-                        for key, value in asdict(event).items()
-                    }
-                )
-            )
-            if event.event == "open":
-                openings, late, worst = openings + 1, late + (event.late_s > 0), max(worst, event.late_m)
+        def report(event: Event) -> None:
+            tally.add(event)
+            click.echo(json.dumps(event.as_json()))
+            if recorder:
+                recorder.report(event)
 
-    origin = time.perf_counter()
-    handler = signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # so that the valves close then too
-    try:
-        with closing(video.frames()) as frames:
-            for frame in frames:
-                origin = frame.arrived - frame.time_s
-                send(sprayer.update(frame.pixels, frame.time_s, time.perf_counter() - origin))
-        send(sprayer.finish())
-    except BaseException:
-        send(sprayer.stop(time.perf_counter() - origin))
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-    tell(
-        f"{plural(openings, 'opening')}"
-        + (
-            f"; {late:,} late, by up to {100 * worst:.0f} cm. Slow down, or move the camera forward."
-            if late
-            else ", none late."
-        )
-    )
-    if not sprayer.has_moved:
-        tell("Note: the ground never moved in the picture. Check that the camera looks down, and is in focus.")
+        frames, watch = video.frames(in_real_time=replay), recorder.watch if recorder else None
+        try:
+            if is_live:
+                run_live(sprayer, frames, report, driver, odometer, watch)
+            else:
+                run_recorded(sprayer, frames, report, watch)
+        except KeyboardInterrupt:
+            _summarise(tally, sprayer)
+            raise
+    _summarise(tally, sprayer)
+
+
+def _check(boom: Boom, is_live: bool, valves: str | None, travel: str | None) -> None:
+    if (valves or travel) and not is_live:
+        raise click.UsageError("A recorded video does not show the ground below. For a bench test, add --replay.")
+    if (valves or travel) and not boom.forward:
+        raise click.UsageError("--valves and --travel need --forward: the picture's edge at which new ground appears.")
+    if travel and boom.speed_m_per_s:
+        raise click.UsageError("Give --travel or --speed, not both.")
+
+
+def _summarise(tally: Tally, sprayer: Sprayer) -> None:
+    openings, unseen_m = plural(tally.openings, "opening"), sprayer.lookout.course.unseen_m
+    if tally.late:
+        worst = f"{100 * tally.worst_m:.0f} cm"
+        tell(f"{openings}; {tally.late:,} late, by up to {worst}. Slow down, or move the camera forward.")
+    else:
+        tell(f"{openings}." if unseen_m else f"{openings}, none late.")
+    if unseen_m:
+        tell(f"{unseen_m:.2f} m of ground passed between frames, unseen and unsprayed. Slow down.")

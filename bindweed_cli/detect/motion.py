@@ -1,4 +1,8 @@
-"""How far the ground moved between frames."""
+"""How far the ground moved between frames, and whether that is known at all. Lengths are fractions of the picture."""
+
+from collections import deque
+from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -6,37 +10,154 @@ import numpy as np
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, resize, shrunk, size_of
 
+COASTING, COASTING_S = 0.5, 1.0  # how far, and how long, the ground may go unmeasured before it is lost
+CURE = "The camera must look straight down, see sharply, and move less than a third of its picture per frame."
+
 _SIDE = 256
-_LEAST_PEAK = 0.08
+_LEAST_CONTRAST = 1.5  # grey levels
+_LEAST_OVERLAP = 0.25
+_STALE_S = 0.11  # a speed from before such a gap says little
 _SPOTS = np.stack(np.meshgrid(*[np.linspace(0.15, 0.85, 6)] * 2), axis=-1).reshape(-1, 2)
+_PATCH = np.stack(np.meshgrid(*[np.arange(-8, 9, 2, dtype=np.float32)] * 2), axis=-1).reshape(-1, 2)
+_LEAST_LIKENESS = 0.5
+_MOST_GROWTH = 0.6  # per picture travelled: a camera tilted by about 20 degrees
+_BOUNCE = 0.15  # growth that a change of height explains
+
+
+class _Match(NamedTuple):
+    shift: Floats
+    growth: float  # how much larger the ground appears
 
 
 class GroundMotion:
+    """Matches each frame with the last one that matched. In between, it coasts at the last velocity."""
+
     def __init__(self) -> None:
-        self._previous: Image | None = None
-        self._shift: Floats = np.zeros(2)
+        self.is_blank = False
+        self.is_measured = False
+        self.is_lost = False
+        self.velocity: Floats = np.zeros(2)  # per second
+        self._reference: Image | None = None
+        self._reference_s: float | None = None
+        self._coasted: Floats = np.zeros(2)
+        self._steps: deque[Floats] = deque(maxlen=4)  # right, down and seconds
+        self._growth = self._travel = 0.0  # over the last few pictures
 
-    def shift(self, image: Image) -> Floats:
-        """Return the movement since the last frame, in fractions of it. A blank or blurred one keeps the last."""
-        width, height = (cv2.getOptimalDFTSize(max(16, side) // 2) * 2 for side in shrunk(size_of(image), _SIDE))
-        small = resize(image, (width, height))
-        grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY) if small.ndim == 3 else small.copy()
-        previous, self._previous = self._previous, grey
-        if previous is not None and previous.shape == grey.shape and (moved := _movement(previous, grey)) is not None:
-            self._shift = moved / (width, height)
-        return self._shift
+    def shift(self, image: Image, time_s: float, expected: Floats | None = None) -> Floats:
+        """Return the movement since the last frame.
+
+        With `expected`, another sensor's word for that movement, there is no coasting: each frame meets the last.
+        """
+        grey = _small_grey(image)
+        self.is_blank, self.is_measured = grey is None, False
+        if self._reference_s is None:
+            self._reference_s = time_s
+        seconds = time_s - self._reference_s
+        guess = self.velocity * seconds if expected is None else expected
+        match = None if grey is None or self._reference is None else _match(self._reference, grey, guess)
+        if match and seconds > 0 and self._looks_down(match):
+            self.is_measured = True
+            if seconds > _STALE_S:
+                self._steps.clear()
+            self._steps.append(np.append(match.shift, seconds))
+            self.velocity = _steady_velocity(np.array(self._steps))
+        moved = match.shift if match and self.is_measured else guess
+        shift, self._coasted = moved - self._coasted, moved
+        self.is_lost = not self.is_measured and bool(np.abs(moved).max() > COASTING or seconds > COASTING_S)
+        is_first = self._reference is None and grey is not None
+        if self.is_measured or self.is_lost or is_first or expected is not None:
+            self._reference, self._reference_s, self._coasted = grey, time_s, np.zeros(2)
+        return shift
+
+    def _looks_down(self, match: _Match) -> bool:
+        """Ground ahead of a camera keeps growing as it nears. Ground beneath one only passes."""
+        step = float(np.abs(match.shift).max())
+        fading = max(0.0, 1 - step / 2)
+        self._growth, self._travel = fading * self._growth + match.growth, fading * self._travel + step
+        return abs(self._growth) < _BOUNCE + _MOST_GROWTH * self._travel
 
 
-def _movement(before: Image, after: Image) -> Floats | None:
-    """Phase correlation finds large steps, but rounds towards whole pixels; optical flow then refines it."""
-    window = cv2.createHanningWindow(size_of(after), cv2.CV_32F)
-    first, second = ((one.astype(np.float32) - np.float32(one.mean())) * window for one in (before, after))
-    rough, peak = cv2.phaseCorrelate(first, second)
-    if not (peak > _LEAST_PEAK and first.any() and second.any()):
+def _steady_velocity(steps: Floats) -> Floats:
+    """Average away jitter, but not a start or a stop. One odd step, as from a repeated frame, changes nothing."""
+    velocities = steps[:, :2] / steps[:, 2:]
+    speeds = np.abs(velocities).max(axis=1)
+    typical = sorted(speeds[-3:])[(len(speeds[-3:]) - 1) // 2]
+    agreeing = np.abs(speeds - typical) <= 0.25 * typical
+    newest = velocities[agreeing][-1]
+    total = steps[agreeing & (velocities @ newest >= 0)].sum(axis=0)
+    return total[:2] / total[2]
+
+
+def _small_grey(image: Image) -> Image | None:
+    """Return the picture at an even exposure, or None if it shows nothing."""
+    width, height = (cv2.getOptimalDFTSize(max(16, side) // 2) * 2 for side in shrunk(size_of(image), _SIDE))
+    small = resize(image, (width, height))
+    grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY) if small.shape[2:] > (1,) else small
+    # Cells of several pixels, so that a dark sensor's noise averages out.
+    cells = cv2.resize(grey, (width // 4, height // 4), interpolation=cv2.INTER_AREA)
+    mean, contrast = (float(one[0, 0]) for one in cv2.meanStdDev(cells))
+    if contrast < _LEAST_CONTRAST:
         return None
-    spots = (_SPOTS * size_of(after)).astype(np.float32)
-    guess = (spots + rough).astype(np.float32)
+    gain = 30 / contrast
+    return cv2.addWeighted(grey, gain, grey, 0, 128 - gain * mean)
+
+
+def _match(before: Image, after: Image, guess: Floats) -> _Match | None:
+    """Phase correlation proposes a shift, which optical flow must confirm. A long step is sought near the guess."""
+    if before.shape != after.shape:
+        return None
+    match = _confirmed(before, after, _correlated(before, after))
+    if match or not 0.1 < np.abs(guess).max() < 1 - _LEAST_OVERLAP:
+        return match
+    offset = (guess * size_of(after)).round().astype(int)
+    return _confirmed(before, after, offset + _correlated(_overlap(before, -offset), _overlap(after, offset)))
+
+
+def _overlap(image: Image, offset: Floats) -> Image:
+    (left, top), (right, bottom) = np.maximum(offset, 0), np.minimum(offset, 0) + size_of(image)
+    return image[top:bottom, left:right]
+
+
+def _correlated(before: Image, after: Image) -> Floats:
+    window = _window(size_of(after))
+    return np.array(cv2.phaseCorrelate(*((one.astype(np.float32) - 128) * window for one in (before, after)))[0])
+
+
+@lru_cache(4)
+def _window(size: tuple[int, int]) -> Image:
+    return cv2.createHanningWindow(size, cv2.CV_32F)
+
+
+def _confirmed(before: Image, after: Image, rough: Floats) -> _Match | None:
+    """Follow spots across the overlap, most of which must move as one flat ground would."""
+    size = np.array(size_of(after))
+    if not np.all(np.abs(rough) < (1 - _LEAST_OVERLAP) * size):
+        return None
+    spots = (np.maximum(-rough, 0) + _SPOTS * (size - np.abs(rough))).astype(np.float32)
     ends, found, _ = cv2.calcOpticalFlowPyrLK(
-        before, after, spots, guess, maxLevel=0, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
+        before, after, spots, (spots + rough).astype(np.float32), maxLevel=0, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
     )
-    return np.median((ends - spots)[found.ravel() > 0], axis=0) if found.any() else np.array(rough)
+    kept = found.ravel() > 0
+    if kept.sum() < len(spots) / 2:
+        return None
+    spots, ends = spots[kept], ends[kept]
+    tolerance = 1 + 0.02 * float(np.abs(rough).max())
+    affine, agrees = cv2.estimateAffine2D(spots, ends, ransacReprojThreshold=tolerance, maxIters=100)
+    if affine is None or agrees.sum() < len(_SPOTS) / 2:
+        return None
+    spots, ends = spots[agrees.ravel() > 0], ends[agrees.ravel() > 0]
+    if _likeness(before, spots, after, ends) < _LEAST_LIKENESS:  # on unrelated ground, spots just stay near the guess
+        return None
+    return _Match(np.median(ends - spots, axis=0) / size, float(affine[0, 0] + affine[1, 1]) / 2 - 1)
+
+
+def _likeness(before: Image, spots: Floats, after: Image, ends: Floats) -> float:
+    """Return the median correlation of the patches around each spot and its end."""
+    first, second = _patches(before, spots), _patches(after, ends)
+    spread = np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1))
+    return float(np.median((first * second).sum(axis=1) / (spread + 1)))
+
+
+def _patches(image: Image, centres: Floats) -> Floats:
+    patches = cv2.remap(image, centres[:, None] + _PATCH, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    return patches - patches.mean(axis=1, keepdims=True)

@@ -3,57 +3,59 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
-
-import cv2
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import ordered_map
+from bindweed_cli.detect.motion import CURE, GroundMotion
 from bindweed_cli.detect.results import PhotoWork
 from bindweed_cli.detect.tracking import Tracker, Tracks
 from bindweed_cli.imaging.drawing import annotate
-from bindweed_cli.imaging.images import size_of
-from bindweed_cli.imaging.video import Frame, Video
+from bindweed_cli.imaging.video import Frame, Video, VideoFile
 
 
 def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Iterator[tuple[Frame, Tracks, Tracker]]:
-    """Follow a video's plants and yield each frame's. What was recorded is kept if the source fails or is stopped."""
-    out.claim([f"{name}.jsonl", f"{name}.mp4"][: 1 + work.pictures])
+    """Follow a video's plants and yield each frame's. What was recorded is kept if the source fails or is stopped.
+
+    If the ground's motion was lost, the tracker's counts mean nothing, and an error follows the last frame.
+    """
+    out.claim([f"{name}.jsonl", f"{name}.mp4"] if work.pictures else [f"{name}.jsonl"])
     names = work.detector.names
-    tracker, writer, ending = Tracker(len(names)), None, None
+    tracker, motion = Tracker(len(names)), GroundMotion()
+    ending: BaseException | None = None
+    lost_at: int | None = None
+    has_measured = False
     with out.drafts() as folder, closing(video.frames()) as frames:
-        (lines_path := Path(folder, f"{name}.jsonl")).parent.mkdir(parents=True, exist_ok=True)
-        # A camera's frames must not wait in a queue.
-        detected = ordered_map(
-            lambda frame: (frame, work.detector(frame.pixels, work.threshold)), frames, 0 if video.is_live else None
-        )
-        with lines_path.open("w") as lines:
+        lines_path = folder / f"{name}.jsonl"
+        lines_path.parent.mkdir(parents=True, exist_ok=True)
+        workers = 0 if video.is_live else None  # a camera's frames must not wait in a queue
+        detected = ordered_map(lambda frame: (frame, work.detector(frame.pixels, work.threshold)), frames, workers)
+        with lines_path.open("w") as lines, VideoFile(folder / f"{name}.mp4", video.rate) as copy:
             try:
                 for frame, boxes in detected:
-                    tracks = tracker.update(frame.pixels, boxes).clipped()
+                    tracks = tracker.update(boxes, motion.shift(frame.pixels, frame.time_s)).clipped()
+                    has_measured |= motion.is_measured
+                    if motion.is_lost and lost_at is None:
+                        lost_at = frame.number
                     lines.write(_line(frame, tracks, names))
                     if work.pictures:
-                        writer = writer or _writer(Path(folder, f"{name}.mp4"), video, frame)
-                        writer.write(annotate(frame.pixels, tracks, names, legend=tracker.counts))
+                        counts = tracker.counts if has_measured and lost_at is None else None
+                        copy.write(annotate(frame.pixels, tracks, names, legend=counts))
                     yield frame, tracks, tracker
+                if not has_measured and lost_at is None:
+                    lost_at = frame.number
             except (BindweedError, KeyboardInterrupt) as error:
                 ending = error
-            finally:
-                if writer:
-                    writer.release()
         if not lines_path.stat().st_size:
             lines_path.unlink()
     if ending and not (video.is_live and isinstance(ending, KeyboardInterrupt)):
         raise ending
-
-
-def _writer(path: Path, video: Video, frame: Frame) -> cv2.VideoWriter:
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), video.rate, size_of(frame.pixels))
-    if not writer.isOpened():
-        raise BindweedError("This OpenCV cannot write MP4. Use --no-images.")
-    return writer
+    if lost_at is not None:
+        raise BindweedError(
+            f"{video.name}: lost the ground's motion by frame {lost_at + 1:,}, so each frame has its boxes, "
+            f"but the plants cannot be counted. {CURE}"
+        )
 
 
 def _line(frame: Frame, tracks: Tracks, names: Names) -> str:

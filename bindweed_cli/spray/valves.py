@@ -1,97 +1,103 @@
-"""When each valve must open and close. Positions are metres along the boom's path."""
+"""When each valve must open and close."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-Span = tuple[float, float]
-_SHORTEST_PAUSE_S = 0.03  # a valve cannot usefully close for less
-_STANDING_M_PER_S = 0.02
+from bindweed_cli.spray.boom import STANDING_M_PER_S, Boom, Forward, Span, Travel
+from bindweed_cli.spray.course import Fault
+from bindweed_cli.spray.lookout import Sight
+
+_SLIVER_M = 0.002  # not worth an opening
 
 
 @dataclass(frozen=True)
 class Event:
     """A command that is due at `at_s`. It went out `late_s` after that, in which the boom travels `late_m`."""
 
-    event: Literal["open", "close", "heartbeat"]
+    event: Literal["open", "close", "heartbeat", "fault"]
     nozzle: int | None
     at_s: float
     late_s: float = 0.0
     late_m: float = 0.0
+    reason: str | None = None  # of a fault
+
+    def as_json(self) -> dict[str, Any]:
+        times = {"at_s": round(self.at_s, 4), "late_s": round(self.late_s, 4), "late_m": round(self.late_m, 4)}
+        reason = {"reason": self.reason} if self.reason else {}
+        return {"event": self.event, "nozzle": self.nozzle, **times, **reason}
 
 
-@dataclass(frozen=True)
-class Travel:
-    """The boom's position and speed at a frame's time, and the time now."""
+class Valves:
+    def __init__(self, boom: Boom) -> None:
+        self._boom = boom
+        self._forward: Forward | None = None
+        self._valves = [_Valve(nozzle, boom.delay_s) for nozzle in range(boom.nozzles)]
+        self._has_opened = False
 
-    position: float
-    speed: float
-    time_s: float
-    now_s: float
-
-
-class Valve:
-    def __init__(self, nozzle: int, delay_s: float) -> None:
-        self._nozzle, self._delay_s = nozzle, delay_s
-        self._is_open = False
-        self._last_at_s = self.settled = -float("inf")  # commands up to here have gone out, and cannot be taken back
-
-    def commands(self, wanted: Iterable[Span], spared: Iterable[Span], travel: Travel, ahead_s: float) -> list[Event]:
-        """Return the commands that fall due within `ahead_s`, or are already overdue."""
-        if travel.speed < _STANDING_M_PER_S:  # a standing boom would flood one spot
-            self.settled = travel.position
-            return [self.shut(travel.now_s)] if self._is_open else []
-        horizon = travel.position + travel.speed * (travel.now_s - travel.time_s + self._delay_s + ahead_s)
-        spans = [
-            span
-            for span in _without(_merged(wanted, _SHORTEST_PAUSE_S * travel.speed), _merged(spared, 0))
-            if span[1] > self.settled
-        ]
-        events = []
-        here = travel.position + travel.speed * (travel.now_s - travel.time_s + self._delay_s)
-        if self._is_open and not (
-            spans and spans[0][0] <= max(here, self.settled)
-        ):  # its weed has moved, or is no weed
-            events.append(self._switch(max(here, self.settled), travel))
-        for start, stop in spans:
-            if not self._is_open and start <= horizon:
-                events.append(self._switch(max(start, self.settled), travel))
-            if not self._is_open or stop > horizon:
-                break
-            events.append(self._switch(stop, travel))
+    def commands(self, sight: Sight, travel: Travel, now_s: float, until_s: float) -> list[Event]:
+        """Return the commands that fall due by `until_s`, or are already overdue."""
+        if sight.forward != self._forward:
+            if self._has_opened:
+                raise Fault("The machine has gone further the other way, so its direction is unknown. Give --forward.")
+            self._forward = sight.forward
+            self._valves = [_Valve(valve.nozzle, self._boom.delay_s) for valve in self._valves]
+        events = _in_order(
+            event
+            for valve, spans in zip(self._valves, sight.spans, strict=True)
+            for event in valve.commands(spans, travel, now_s, until_s)
+        )
+        self._has_opened |= bool(events)
         return events
 
-    def shut(self, now_s: float) -> Event:
-        """Close now or, if a command for later has gone out, right after it."""
-        self._is_open, self._last_at_s = False, max(now_s, self._last_at_s)
-        return Event("close", self._nozzle, self._last_at_s)
+    def hold(self, at_s: float, now_s: float) -> list[Event]:
+        """Close the open valves. They open again if the next sight asks for it."""
+        return _in_order(valve.shut(at_s, now_s) for valve in self._valves if valve.is_open)
 
-    def _switch(self, position: float, travel: Travel) -> Event:
-        self._is_open, self.settled = not self._is_open, position
-        self._last_at_s = max(
-            self._last_at_s, travel.time_s + (position - travel.position) / travel.speed - self._delay_s
-        )
-        late_s = max(0.0, travel.now_s - self._last_at_s)
-        return Event("open" if self._is_open else "close", self._nozzle, self._last_at_s, late_s, late_s * travel.speed)
+    def shut(self, now_s: float) -> list[Event]:
+        return [valve.shut(now_s, now_s) for valve in self._valves]
 
 
-def _merged(spans: Iterable[Span], gap: float) -> list[Span]:
-    merged: list[Span] = []
-    for start, stop in sorted(spans):
-        if merged and start <= merged[-1][1] + gap:
-            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
-        else:
-            merged.append((start, stop))
-    return merged
+class _Valve:
+    def __init__(self, nozzle: int, delay_s: float) -> None:
+        self.nozzle, self._delay_s = nozzle, delay_s
+        self.is_open = False
+        self._last_at_s = -math.inf
+        self._settled = -math.inf  # commands up to here have gone out, and cannot be taken back
+        self._furthest = -math.inf
+
+    def commands(self, spans: Sequence[Span], travel: Travel, now_s: float, until_s: float) -> list[Event]:
+        self._furthest = max(self._furthest, travel.position)
+        if travel.speed < STANDING_M_PER_S:  # a standing boom would flood one spot, and a backing one spray twice
+            self._settled = self._furthest
+            return [self.shut(now_s, now_s)] if self.is_open else []
+        here, horizon = (travel.position_at(time_s + self._delay_s) for time_s in (now_s, until_s))
+        spans = [span for span in spans if span[1] > self._settled + _SLIVER_M]
+        events = []
+        reached = max(here, self._settled)
+        if self.is_open and not (spans and spans[0][0] <= reached + _SLIVER_M):  # its weed has moved, or is no weed
+            events.append(self._switch(reached, travel, now_s))
+        for start, stop in spans:
+            start = max(start, self._settled)
+            if not self.is_open and start <= horizon:
+                events.append(self._switch(start, travel, now_s))
+            if not self.is_open or stop > horizon:
+                break
+            events.append(self._switch(stop, travel, now_s))
+        return events
+
+    def shut(self, at_s: float, now_s: float) -> Event:
+        """Close at a time or, if a command for later has gone out, right after it."""
+        self.is_open, self._last_at_s = False, max(at_s, self._last_at_s)
+        return Event("close", self.nozzle, self._last_at_s, max(0.0, now_s - self._last_at_s))
+
+    def _switch(self, position: float, travel: Travel, now_s: float) -> Event:
+        self.is_open, self._settled = not self.is_open, position
+        self._last_at_s = max(self._last_at_s, travel.time_at(position) - self._delay_s)
+        late_s = max(0.0, now_s - self._last_at_s)
+        return Event("open" if self.is_open else "close", self.nozzle, self._last_at_s, late_s, late_s * travel.speed)
 
 
-def _without(spans: Sequence[Span], holes: Sequence[Span]) -> list[Span]:
-    """Cut sorted holes out of spans."""
-    left = []
-    for start, stop in spans:
-        for low, high in holes:
-            if low < stop and high > start:
-                left += [(start, low)] * (low > start)
-                start = high
-        left += [(start, stop)] * (stop > start)
-    return left
+def _in_order(events: Iterable[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: event.at_s)

@@ -1,0 +1,91 @@
+"""A pass's events, and a video of what was sprayed."""
+
+import itertools
+import json
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from bindweed_cli.core.boxes import Floats
+from bindweed_cli.imaging.cameras import Frame
+from bindweed_cli.imaging.drawing import annotate
+from bindweed_cli.imaging.images import Image, size_of, with_longer_side
+from bindweed_cli.imaging.video import VideoFile
+from bindweed_cli.spray.boom import AHEAD
+from bindweed_cli.spray.lookout import Sight
+from bindweed_cli.spray.sprayer import Sprayer
+from bindweed_cli.spray.valves import Event
+
+_LONGEST_SIDE = 960
+_MOST_WAITING = 4
+_SPRAY, _WHITE = (255, 130, 0), (255, 255, 255)
+
+
+class Recorder:
+    """Draws and encodes in a thread of its own. When that falls behind, a live pass loses frames of its video."""
+
+    def __init__(self, folder: Path, sprayer: Sprayer, rate: float, is_live: bool) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        stamp = time.strftime("spray-%Y%m%d-%H%M%S")  # a pass cannot be run again, so none replaces another
+        stems = itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
+        self.stem = folder / next(stem for stem in stems if not any(folder.glob(f"{stem}.*")))
+        self._lines = self.stem.with_suffix(".jsonl").open("x", buffering=1)
+        self._video = VideoFile(self.stem.with_suffix(".mp4"), rate)
+        self._boom, self._names, self._is_live = sprayer.boom, sprayer.names, is_live
+        self._commands: deque[Event] = deque()
+        self._is_open = [False] * sprayer.boom.nozzles
+        self._pool = ThreadPoolExecutor(1)
+        self._waiting: deque[Future[None]] = deque()
+
+    def report(self, event: Event) -> None:
+        if event.nozzle is not None:
+            self._commands.append(event)
+        self._lines.write(json.dumps(event.as_json()) + "\n")
+
+    def watch(self, frame: Frame, sight: Sight | None) -> None:
+        while self._waiting and (self._waiting[0].done() or not self._is_live):
+            self._waiting.popleft().result()
+        if len(self._waiting) < _MOST_WAITING:
+            self._waiting.append(self._pool.submit(self._write, frame, sight))
+
+    def close(self) -> None:
+        with self._lines, self._video:
+            self._pool.shutdown()
+            for waiting in list(self._waiting):
+                waiting.result()
+
+    def _write(self, frame: Frame, sight: Sight | None) -> None:
+        while self._commands and self._commands[0].at_s <= frame.time_s:
+            command = self._commands.popleft()
+            self._is_open[command.nozzle or 0] = command.event == "open"
+        picture = with_longer_side(frame.pixels, min(_LONGEST_SIDE, max(size_of(frame.pixels))))
+        if sight:
+            picture = annotate(self._tinted(picture, sight), sight.plants.clipped(), self._names, scores=False)
+        self._video.write(np.vstack([picture, self._panel(picture.shape[1], frame.time_s, sight is not None)]))
+
+    def _tinted(self, picture: Image, sight: Sight) -> Image:
+        boom, painted = self._boom, picture.copy()
+        ahead = AHEAD[sight.forward or "up"]
+        right = np.array([-ahead[1], ahead[0]])
+
+        def pixel(lane: int, position: float) -> Floats:
+            along = (position - sight.travel.position - boom.offset_m) / sight.length_m
+            return ((0.5 + right * (lane / boom.nozzles - 0.5) + ahead * along) * size_of(picture)).round().astype(int)
+
+        for lane, spans in enumerate(sight.spans):
+            for start, stop in spans:
+                cv2.rectangle(painted, pixel(lane, start).tolist(), pixel(lane + 1, stop).tolist(), _SPRAY, cv2.FILLED)
+        return cv2.addWeighted(picture, 0.65, painted, 0.35, 0)
+
+    def _panel(self, width: int, time_s: float, is_known: bool) -> Image:
+        """A lamp for each valve, and the time."""
+        panel = np.zeros((40, width, 3), np.uint8)
+        edges = np.linspace(0, width, len(self._is_open) + 1).astype(int)
+        for left, right, is_open in zip(edges, edges[1:], self._is_open, strict=False):
+            panel[2:16, left + 1 : right] = _SPRAY if is_open else 70
+        text = f"{time_s:.2f} s" if is_known else f"{time_s:.2f} s, position unknown"
+        return cv2.putText(panel, text, (4, 34), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _WHITE, 1, cv2.LINE_AA)

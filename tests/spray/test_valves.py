@@ -1,0 +1,261 @@
+"""Real time is involved, so these tests check order and state. benchmarks/sprayer.py measures the timing."""
+
+import os
+import pty
+import threading
+import time
+from contextlib import closing, suppress
+
+import pytest
+from gpiozero import Device
+from gpiozero.pins.mock import MockFactory
+from passes import BLACK, GROUND, NAMES, view
+
+from bindweed_cli import BindweedError, Boom, Boxes, Sprayer
+from bindweed_cli.imaging.cameras import Frame
+from bindweed_cli.spray import lookout, odometers, scheduler
+from bindweed_cli.spray.boom import Travel
+from bindweed_cli.spray.drivers import GpioValves, SerialValves, serial_line
+from bindweed_cli.spray.odometers import Encoder, Receiver, speed_in
+from bindweed_cli.spray.running import run_live
+
+RMC = b"$GPRMC,123519,A,4807.038,N,01131.000,E,022.4,084.4,230394,003.1,W*6A\r\n"
+VTG = b"$GPVTG,054.7,T,034.4,M,005.5,N,010.2,K*48\r\n"
+VOID = b"$GPRMC,,V,,,,,,,,,,N*53\r\n"
+
+
+@pytest.fixture
+def pins(monkeypatch):
+    monkeypatch.setattr(Device, "pin_factory", MockFactory())
+    yield Device.pin_factory
+    Device.pin_factory.reset()
+
+
+@pytest.fixture
+def port():
+    far, near = pty.openpty()
+    yield far, os.ttyname(near)
+    for one in far, near:
+        with suppress(OSError):
+            os.close(one)
+
+
+class Valves:
+    def __init__(self):
+        self.states, self.opened, self.closed_again = [], threading.Event(), threading.Event()
+        self.breaks = False
+
+    def switch(self, is_open):
+        if self.breaks and any(is_open):
+            raise OSError("the wire is cut")
+        if self.states[-1:] != [list(is_open)]:
+            self.states.append(list(is_open))
+        if any(is_open):
+            self.opened.set()
+        elif self.opened.is_set():
+            self.closed_again.set()
+
+
+class Wheel:
+    def __init__(self, speed):
+        self.speed, self.start, self.breaks = speed, time.perf_counter(), False
+
+    def travel(self):
+        if self.breaks:
+            raise BindweedError("no fix")
+        now = time.perf_counter()
+        return Travel(self.speed * (now - self.start), self.speed, now)
+
+
+@pytest.mark.parametrize("fault", ["stall", "detector", "camera", "black", "driver", "odometer", "reader", "end"])
+def test_every_fault_closes_an_open_valve(fault, monkeypatch):
+    monkeypatch.setattr(scheduler, "_STALL_S", 0.6)
+    valves, wheel, events = Valves(), Wheel(0.2), []
+
+    def strikes(kind):
+        return kind == fault and valves.opened.is_set()
+
+    def frames():
+        for number in range(500):
+            time.sleep(0.02)
+            if strikes("camera"):
+                raise BindweedError("unplugged")
+            if strikes("end"):
+                return
+            valves.breaks, wheel.breaks = strikes("driver"), strikes("odometer")
+            now = time.perf_counter()
+            top = 2700 - round(200 * (now - wheel.start))
+            yield Frame(number, now - wheel.start, BLACK if strikes("black") else GROUND[top : top + 300], now)
+
+    def detect(frame):
+        if strikes("stall"):
+            assert valves.closed_again.wait(5)
+            time.sleep(0.9)
+        if strikes("detector"):
+            raise RuntimeError("out of memory")
+        return Boxes.of([0, 0, 0.2, 1], [1]) if frame.any() else Boxes.of()
+
+    def report(event):
+        events.append(event.event)
+        if event.event == "open" and fault == "reader":
+            raise BrokenPipeError
+
+    sprayer = Sprayer(detect, NAMES, Boom(2, 0.4, 0, forward="up"))
+    if fault == "end":
+        run_live(sprayer, frames(), report, valves, wheel)
+    else:
+        with pytest.raises((BindweedError, RuntimeError, OSError)):
+            run_live(sprayer, frames(), report, valves, wheel)
+    assert valves.states[0] == valves.states[-1] == [False, False]
+    assert [True, False] in valves.states
+    assert events[-2:] == ["close", "close"]
+    assert (events[-3] == "fault") == (fault not in ("reader", "end"))
+    if fault in ("stall", "black"):  # the valve did not wait for the fault
+        assert "close" in events[:-3]
+
+
+def test_between_frames_that_do_not_overlap_valves_follow_the_odometer(monkeypatch):
+    """One frame shows two weeds. The wheel passes the first, stops short of the second, and goes on."""
+    monkeypatch.setattr(lookout, "_LEAST_LEASE_S", 30)
+    monkeypatch.setattr(lookout, "_MOST_LEASE_S", 30)
+    frame, boxes = view([(20, 2900, 60, 2950, 1), (320, 2750, 360, 2800, 1)], 2700)
+    valves, state, seen = Valves(), [0.0, 0.1], []
+    wheel = type("Wheel", (), {"travel": lambda: Travel(*state, time.perf_counter())})
+
+    def frames():
+        yield Frame(0, 0.0, frame, time.perf_counter())
+        for moment in [(0.3, 0.1), (0.42, 0.1), (0.43, 0), (0.43, 0.1), (0.5, 0.1), (0.57, 0.1), (0.7, 0.1)]:
+            state[:] = moment
+            time.sleep(0.15)
+            seen.append(valves.states[-1])
+
+    run_live(Sprayer(lambda _: boxes, NAMES, Boom(2, 0.4, 0.5, 0, 0, forward="up")), frames(), print, valves, wheel)
+    assert seen == [[0, 0], [1, 0], [0, 0], [1, 0], [0, 0], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize(("picture", "wheel"), [(0, 0.03), (30, 0), (-30, 0.03)])
+def test_an_odometer_that_contradicts_the_picture_is_a_fault(picture, wheel):
+    eyes = Sprayer(lambda _: Boxes.of(), NAMES, Boom(2, 0.4, 0.5, forward="up")).lookout
+    with pytest.raises(BindweedError, match="disagree"):
+        for number in range(10):
+            eyes.see(view([], 2000 - picture * number)[0], number / 30, Travel(wheel * number, 30 * wheel, number / 30))
+
+
+def test_with_an_odometer_frames_need_not_overlap_and_gaps_are_counted():
+    weed = [(20, 1900, 60, 1950, 1)]
+    found = []
+    eyes = Sprayer(lambda _: found[-1], NAMES, Boom(2, 0.4, 0.5, margin_m=0, forward="up")).lookout
+    for second, travel in enumerate([0, 280, 560, 960]):
+        frame, boxes = view(weed, 2400 - travel)
+        found.append(boxes)
+        sight = eyes.see(frame, second, Travel(travel / 1000, 0.28, second))
+    assert sight.spans == [[pytest.approx((1.1, 1.15))], []]
+    assert eyes.course.unseen_m == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("active_low", [False, True])
+def test_the_test_clicks_each_pin_in_turn(bindweed, pins, active_low, monkeypatch):
+    monkeypatch.setattr("bindweed_cli.spray.running._CLICK_S", 0.03)
+    changes = []
+    for number in 17, 27:
+        pin = pins.pin(number)
+        pin._state = active_low  # the board's own pull
+        pin._change_state = lambda level, pin=pin, own=pin._change_state: own(level) and changes.append((pin, level))
+    call = ["spray", "--test", "--nozzles", 2, "--valves", "gpio:17,27", *["--active-low"] * active_low]
+    assert bindweed(*call).stdout == "Nozzle 0\nNozzle 1\n"
+    on, off = not active_low, active_low
+    assert changes == [(pins.pin(17), on), (pins.pin(17), off), (pins.pin(27), on), (pins.pin(27), off)]
+
+
+def test_one_failing_pin_does_not_keep_the_others_open(pins):
+    with closing(GpioValves([17, 22, 27])) as valves:
+        valves.switch([True] * 3)
+        pins.pin(22).function = "input"
+        with pytest.raises(BindweedError, match="GPIO"):
+            valves.switch([False] * 3)
+        assert not pins.pin(17).state
+        assert not pins.pin(27).state
+
+
+def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port):
+    def crc(data):
+        value = int.from_bytes(data, "big") << 16
+        while value.bit_length() > 16:
+            value ^= 0x11021 << (value.bit_length() - 17)
+        return value
+
+    far, name = port
+    with closing(SerialValves(name)) as valves:
+        valves.switch([False, True, False, False, True])
+        assert os.read(far, 100) == b"V 12 %04X\n" % crc(b"V 12")
+        assert serial_line([False] * 8) == b"V 0 %04X\n" % crc(b"V 0")
+        with pytest.raises(BindweedError, match="lock"):
+            SerialValves(name)
+        os.close(far)
+        with pytest.raises(BindweedError, match=name):
+            valves.switch([False] * 5)
+
+
+@pytest.mark.parametrize(
+    ("line", "speed"),
+    [
+        (RMC, 11.5236),
+        (VTG, 2.8294),
+        (b"\0noise" + VTG, 2.8294),
+        (VOID, float("nan")),
+        (RMC.replace(b"22", b"23"), None),
+    ],
+)
+def test_speed_from_nmea(line, speed):
+    assert speed_in(line) == (speed and pytest.approx(speed, abs=1e-4, nan_ok=True))
+
+
+@pytest.mark.parametrize("ending", [VOID, b""])
+def test_a_receiver_gives_travel_until_it_loses_its_fix_or_falls_silent(port, ending):
+    far, name = port
+    is_open = threading.Event()
+
+    def send():
+        while not is_open.wait(0.02):
+            os.write(far, VTG)
+
+    threading.Thread(target=send).start()
+    try:
+        receiver = Receiver(name, 9600)
+    finally:
+        is_open.set()
+    with closing(receiver):
+        first = receiver.travel()
+        time.sleep(0.05)
+        second = receiver.travel()
+        assert second.position == pytest.approx(first.position_at(second.time_s))
+        assert second.speed == pytest.approx(2.8294, abs=1e-4)
+        os.write(far, ending)
+        with pytest.raises(BindweedError, match="lost its fix"):
+            for _ in range(100):
+                os.write(far, ending and VTG)
+                time.sleep(0.02)
+                receiver.travel()
+
+
+def test_an_encoder_gives_position_speed_and_direction(pins, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(odometers, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
+
+    def turn(first, second, pulses):
+        for _ in range(pulses):
+            now[0] += 0.01
+            for edge in first.drive_low, second.drive_low, first.drive_high, second.drive_high:
+                edge()
+
+    with closing(Encoder([5, 6], 200)) as both, closing(Encoder([13], 100)) as single:
+        assert both.travel() == (0, 0, 0)
+        turn(pins.pin(5), pins.pin(6), 20)
+        now[0] += 0.004
+        assert both.travel()[:2] == pytest.approx((0.102, 0.5))
+        now[0] += 0.1
+        assert both.travel().speed == 0
+        turn(pins.pin(6), pins.pin(5), 10)
+        assert both.travel()[:2] == pytest.approx((0.05, -0.5))
+        turn(pins.pin(13), pins.pin(19), 10)
+        assert single.travel()[:2] == pytest.approx((0.1, 1))
