@@ -19,7 +19,7 @@ from bindweed_cli.field.unexplained import find_unexplained
 Plants = NDArray[Any]
 """Rows of this type. `box` is in the pixels of the sheet numbered `sheet`; `point` and `radius` are in metres."""
 _PLANT = [("point", "f8", 2), ("radius", "f8"), ("class", "i4"), ("score", "f8"), ("sheet", "i4"), ("box", "f8", 4)]
-_SAME_BOX = 0.6
+_SAME_BOX = 0.7
 
 
 @dataclass(frozen=True)

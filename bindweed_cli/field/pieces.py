@@ -13,16 +13,15 @@ from affine import Affine
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.tiles import Window
+from bindweed_cli.field.greenness import greener_than_soil, may_be_soil
 from bindweed_cli.field.ground import Geometry
 from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.images import Image, resize
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.imaging.vegetation import clear_vegetation
 
 PIECES = ".pieces-2"  # the number is this format's version
 CELL = 8  # network pixels: the grain of seen ground and of vegetation
-_DARKEST, _BLUEST = 12, 1.15
-_GLANCE = 31  # every so many pixels
+_GLANCE = 64  # samples along a window's longer side
 
 
 class Task(NamedTuple):
@@ -67,8 +66,12 @@ class WindowWork:
         pixels, has_data = read
         cells = max(1, task.size[0] // CELL), max(1, task.size[1] // CELL)
         half = cv2.resize(pixels, (cells[0] * CELL // 2, cells[1] * CELL // 2))
-        vegetation = cv2.resize(clear_vegetation(half), cells, interpolation=cv2.INTER_AREA)
-        if not vegetation.any() and not _may_be_soil(pixels[::_GLANCE, ::_GLANCE][has_data[::_GLANCE, ::_GLANCE]]):
+        step = max(1, max(task.size) // _GLANCE)
+        colours = pixels[::step, ::step][has_data[::step, ::step]]
+        if not len(colours):
+            return _NOTHING
+        vegetation = cv2.resize(greener_than_soil(half, colours), cells, interpolation=cv2.INTER_AREA)
+        if not vegetation.any() and not may_be_soil(colours):
             return _NOTHING
         boxes = self.detector.at_size(task.size)(pixels, self.threshold).clipped()
         thumbnail = resize(half if task.thumbnail_size[0] <= half.shape[1] else pixels, task.thumbnail_size)
@@ -86,14 +89,6 @@ class WindowWork:
 
 def _png(pixels: Image) -> bytes:
     return cv2.imencode(".png", pixels)[1].tobytes()
-
-
-def _may_be_soil(colours: Image) -> bool:
-    """Where nothing is green, tell bare ground from a picture that is black, colourless or in false colour."""
-    if (colours == colours[:, :1]).all() or colours.max() < _DARKEST:
-        return False
-    blue, green, _ = colours.mean(axis=0)
-    return blue < _BLUEST * green
 
 
 def outlines(is_marked: Image, window: Window) -> list[Geometry]:

@@ -25,8 +25,9 @@ from field_samples import (
 from pyproj import Geod, Transformer
 from samples import blob_model, mosaic_of, write
 
-from bindweed_cli import Boxes, TiledDetector, load
+from bindweed_cli import Boxes, load
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.tiles import Tiling
 from bindweed_cli.field.pieces import WindowWork
 from bindweed_cli.model.suppression import best_class_only
 
@@ -104,10 +105,22 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
 def test_real_plants_on_a_mosaic_are_where_the_detector_sees_them(bindweed, shared):
     image = mosaic_of(Reader().load([shared / "data/beet/valid"]), 2, 5)[0]
     transform = UTM[1] @ Affine.scale(1.3 / 2 * 0.99976)  # less UTM's own scale here
-    bindweed("survey", geotiff(image[..., ::-1], transform=transform), "--out", "out", "--model", "beet")
-    assert_at_pixels(
-        best_class_only(TiledDetector(load("beet"), 512)(image)).cxcywh[:, :2] * image.shape[1::-1], UTM[0], transform
+    bindweed(
+        "survey",
+        geotiff(image[..., ::-1], transform=transform),
+        "--out",
+        "out",
+        "--model",
+        "beet",
+        "--mm-per-pixel",
+        1.3,
     )
+    detector = load("beet")
+    tiling = Tiling.over(image.shape[1::-1], 1, detector.record, max(detector.record.size) // 4)
+    parts = [image[top:bottom, left:right] for left, top, right, bottom in tiling.windows]
+    found = best_class_only(tiling.merge([detector.at_size(part.shape[1::-1])(part) for part in parts]))
+    assert len(parts) > 1
+    assert_at_pixels(found.cxcywh[:, :2] * image.shape[1::-1], UTM[0], transform)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +147,8 @@ def test_there_is_no_survey_without_a_scale_or_with_a_blind_model(bindweed, shar
     lettuce = shared / "field/lettuce.tif"
     assert "Give --mm-per-pixel" in bindweed.error(*survey_call(lettuce, mm_per_pixel=None))
     assert "100% of the clear vegetation is unexplained" in bindweed.error(*survey_call(lettuce, mm_per_pixel=10))
+    pale = shared / "field/rows-rgba.tif"
+    assert "100% of the clear vegetation is unexplained" in bindweed.error(*survey_call(pale, mm_per_pixel=22))
     assert not Path("out/survey.json").exists()
 
 
