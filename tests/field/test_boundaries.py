@@ -153,3 +153,12 @@ def test_the_union_of_overlapping_parts_is_excluded(bindweed, shared, name):
     cells, values = grid_cells()
     for part in shapely.geometry.shape(json.loads(path.read_text())["features"][0]["geometry"]).geoms:
         assert not part.intersects([*shapefile()[0], *cells[values > 0]]).any()
+
+
+@pytest.mark.parametrize("name", ["exstr", "exbad", "exmixswap", "exgc"])
+def test_reported_odd_exclusions_are_named(bindweed, shared, name):
+    folder = shared / "faults/exclusions"
+    call = prescribe_call(
+        "--exclude", folder / f"{name}.geojson", survey=folder / "survey", boundary=folder / "big.geojson"
+    )
+    assert f"{name}.geojson: feature" in bindweed.error(*call)

@@ -133,3 +133,9 @@ def test_plants_in_overlapping_photos_are_listed_once_despite_gps_error(bindweed
         for left, error, yaw in ((0, 0, 0), (240, 0.45, 4), (480, -0.1, -2))
     ]
     assert bindweed.json(*survey_call(*photos, mm_per_pixel=5))["counts"]["weed"] == len(weeds)
+
+
+def test_reported_gimbal_tags(shared):
+    names = "gimbal-roll-180/plain.jpg", "gimbal-roll-180/flipped.jpg", "gimbal-all-zero/a.jpg"
+    tops = [open_photo(str(shared / "faults" / name), None, None).locate(np.array([(192, 0)]))[0] for name in names]
+    assert [GEOD.inv(5, 52, *top)[0] for top in tops] == pytest.approx([30, 30, 75], abs=0.01)
