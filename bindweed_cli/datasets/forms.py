@@ -20,6 +20,8 @@ from bindweed_cli.datasets.vetting import FORMS_READ, UNREAD_FORMS
 from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures
 
+_SIDE_ENDINGS = (*NAMES_ENDINGS, OUTLINED_BY, *TABLE_FILES)
+
 
 def read_place(place: Path, given: Declared) -> Dataset:
     """Read one split, or a part of one."""
@@ -40,8 +42,7 @@ def read_place(place: Path, given: Declared) -> Dataset:
 
 
 def _read_folder(folder: Path, given: Declared) -> Dataset:
-    files = _files_in(folder)
-    side_files = [Path(path) for path in files if path.endswith((*NAMES_ENDINGS, OUTLINED_BY))]
+    files, side_files = _files_in(folder)
     declared = declared_near(folder, [path for path in side_files if is_names_file(path.name)], given)
     labelled, unlabelled = pair_files(files)
     dataset = None
@@ -60,17 +61,20 @@ def _read_folder(folder: Path, given: Declared) -> Dataset:
     return replace(dataset, names_from=declared.source)
 
 
-def _files_in(folder: Path) -> Sequence[str]:
-    """List the photos and labels, without masks, their tables, or predictions."""
+def _files_in(folder: Path) -> tuple[Sequence[str], list[Path]]:
+    """List the photos and labels, without masks or predictions, and then the files that describe them."""
     mirrors = label_folders(folder)
     files = [path for one in (os.path.abspath(folder) if mirrors else folder, *mirrors) for path in input_files(one)]
     note_unread_pictures(files)
-    for results in [Path(path).parent for path in files if path.endswith(os.sep + PREDICTED_NAMES)]:
+    side_files = [path for path in files if path.endswith(_SIDE_ENDINGS)]
+    left_out = {path for path in side_files if os.path.basename(path) in TABLE_FILES}
+    for results in (Path(path).parent for path in side_files if os.path.basename(path) == PREDICTED_NAMES):
         if not results.samefile(folder):  # a copy of predictions may have lost its ledger
             notes.warning(f"Left out {results}, which holds predictions.")
-            files = [path for path in files if not Path(path).is_relative_to(results)]
-    tables = tuple(os.sep + name for name in TABLE_FILES)
-    return without_masks([path for path in files if not path.endswith(tables)])
+            left_out |= {path for path in files if Path(path).is_relative_to(results)}
+    if left_out:
+        files = [path for path in files if path not in left_out]
+    return without_masks(files), [Path(path) for path in side_files if path not in left_out]
 
 
 def _read_documents(source: str, files: Sequence[str], declared: Declared) -> Dataset:

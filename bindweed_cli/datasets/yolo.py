@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,13 +20,16 @@ _ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")
 _FORM = "`class cx cy w h`, or a class and a polygon's points"
 
 
-def label_candidates(photo: str) -> list[str]:
-    """Return where a photo's labels may be: beside it, or in a `labels` folder."""
+def label_candidates(photo: str) -> Iterator[str]:
+    """Yield where a photo's labels may be, usual places first: beside it, or in a `labels` folder."""
     beside = photo.rpartition(".")[0] + ".txt"
-    folder, separator, name = beside.rpartition(os.sep)
+    yield beside
     match = _PHOTO_FOLDER.match(beside)
-    mirrored = [f"{match[1]}labels{beside[match.end() :]}"] if match else []
-    return [beside, *mirrored, f"{folder}{separator}labels{os.sep}{name}", darknet_label_path(photo)]
+    if match:
+        yield f"{match[1]}labels{beside[match.end() :]}"
+    folder, separator, name = beside.rpartition(os.sep)
+    yield f"{folder}{separator}labels{os.sep}{name}"
+    yield darknet_label_path(photo)
 
 
 def darknet_label_path(photo: str) -> str:
@@ -55,9 +58,9 @@ def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     for path in filter(is_photo, files):
         # The usual place is tried before the rest are worked out, which counts in large sets.
         key = composed(path)
-        found = texts.get(key.rpartition(".")[0] + ".txt")
+        found = texts.get(key.rpartition(".")[0] + ".txt") or texts.get(key + ".txt")
         if not found:
-            found = next(filter(None, map(texts.get, (key + ".txt", *label_candidates(key)))), None)
+            found = next(filter(None, map(texts.get, label_candidates(key))), None)
         if found:
             labelled.append(Photo(path, found))
         elif not (path.endswith("preview.jpg") and read_header(path).is_annotated):  # synth's own sheet
