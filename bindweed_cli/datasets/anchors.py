@@ -41,7 +41,8 @@ def find_anchors(sizes: Floats, count: int, distance: Distance = "iou", starts: 
     """Return the best (count, 2) centres of several seeded starts, smallest first."""
     rng = np.random.default_rng(seed)
     many = sizes[rng.choice(len(sizes), min(len(sizes), _FINISHING_SAMPLE), replace=False)]
-    if len(distinct := np.unique(many.round(4), axis=0)) < count:
+    distinct = np.unique(many.round(4), axis=0)
+    if len(distinct) < count:
         raise BindweedError(
             f"{count} anchors need {count} different box sizes, but the labels have {len(distinct)}. "
             "Ask for fewer, or label more."
@@ -91,7 +92,9 @@ def _climb(sizes: Floats, centres: Floats) -> Floats:
             choices = np.vstack([centre, centre * np.exp(step * _NUDGES)])
             best = size_iou(choices[:, None], sizes[nearest == index]).sum(axis=1).argmax()
             centres[index], moved = choices[best], moved or bool(best)
-        if not moved and (step := step / 2) < 0.004:
+        if not moved:
+            step /= 2
+        if step < 0.004:
             break
     return centres
 

@@ -91,7 +91,7 @@ class Annotations(Boxes):
     @staticmethod
     def build(boxes: Boxes, photos: ArrayLike, **known: Any) -> "Annotations":
         count = len(boxes)
-        defaults = {
+        defaults: dict[str, Any] = {
             "lines": np.zeros(count, np.int64),
             "difficult": np.zeros(count, bool),
             "crowd": np.zeros(count, bool),

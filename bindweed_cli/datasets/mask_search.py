@@ -36,7 +36,7 @@ def _masks_for(folder: str) -> dict[str, str]:
     mirrored = _PHOTO_FOLDER.match(folder + os.sep)
     if mirrored:
         places += [mirrored[1] + name + folder[mirrored.end() :] for name in _MASK_FOLDERS]
-    masks = {}
+    masks: dict[str, str] = {}
     for place in filter(os.path.isdir, [folder, *places]):
         endings = (_BESIDE,) if place == folder else (".png", ".PNG", _BESIDE)
         for ending in endings:

@@ -1,6 +1,7 @@
 """Segment Anything 2, through transformers."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
@@ -25,13 +26,12 @@ class SegmentAnything:
             raise BindweedError("torch finds no CUDA device. Use --device cpu")
         self._device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         torch.set_num_threads(cores())
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        library: Any = transformers  # its annotations differ between releases
+        library.logging.set_verbosity_error()
+        library.logging.disable_progress_bar()
         try:
-            self._processor = transformers.Sam2Processor.from_pretrained(model)
-            network, found = transformers.Sam2Model.from_pretrained(
-                model, use_safetensors=True, output_loading_info=True
-            )
+            self._processor = library.Sam2Processor.from_pretrained(model)
+            network, found = library.Sam2Model.from_pretrained(model, use_safetensors=True, output_loading_info=True)
         except (OSError, ValueError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise BindweedError(f"Cannot load {model} ({cause}). Offline, give its folder with --model.") from None

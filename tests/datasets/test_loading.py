@@ -10,7 +10,7 @@ from samples import photo, write
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import format_names, read_names
-from bindweed_cli.datasets.loading import Reader, split_names
+from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.yolo import darknet_label_path
 
 BOX = "0 .5 .5 .2 .2\n"
@@ -234,5 +234,5 @@ def test_predictions_inside_a_set_are_not_taken_for_labels(bindweed):
 
 def test_a_validation_list_that_is_the_training_list_is_no_split():
     photo("a.jpg", label=BOX), write("list.txt", "a.jpg"), write("obj.data", "train=list.txt\nvalid=list.txt")
-    assert split_names("obj.data") == ["train"]
+    assert Reader().train_and_valid(["obj.data"])[1] is None
     assert names_of(load("obj.data")) == names_of(load("obj.data", "valid")) == ["a.jpg"]

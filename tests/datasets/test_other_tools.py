@@ -199,6 +199,17 @@ def test_names_in_latin_1_or_with_a_line_end_convert_and_read_back(bindweed, for
     assert [one.exists for one in dataset.photos] == [True] * 3
 
 
+def test_odd_names_go_through_detect_map_and_synth(bindweed, scenes):
+    for index, stem in enumerate((os.fsdecode(b"S\xfcd"), "a\nb")):
+        for suffix in (".jpg", ".txt"):
+            write(f"set/{stem}{suffix}", (scenes / f"drawn_{index}{suffix}").read_bytes())
+    for again in ((), ("--resume",), ()):
+        bindweed("detect", "set", "--out", "found", *again)
+    assert bindweed.json("map", "--gt", "set", "--pred", "found", "--report", "report")["photos"] == 2
+    bindweed("synth", "set", "--out", "made", "--count", 3)
+    assert "leak" in [one["kind"] for one in bindweed.json("data", "check", "made", "set", status=1)["faults"]]
+
+
 def test_predictions_for_a_latin_1_name_are_read_back(bindweed):
     stem = os.fsdecode(b"set/S\xfcd")
     write(f"{stem}.jpg", photo("a.jpg").read_bytes()), write(f"{stem}.txt", BOX)
