@@ -39,6 +39,14 @@ def read_text(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
         raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def read_ends(path: StrPath, length: int) -> bytes:
+    """Return a text file's start and end, by which its form can be told without parsing all of it."""
+    with open(path, "rb") as file:
+        start = file.read(length)
+        file.seek(max(len(start), file.seek(0, 2) - length))
+        return (start + file.read()).replace(b"\0", b"")
+
+
 def read_paths(path: StrPath, limit: int = limits.SETTINGS_BYTES) -> str:
     """Read text that names files, whose names need not be UTF-8."""
     return read_bytes(path, limit).decode(errors="surrogateescape").removeprefix("\ufeff")

@@ -103,7 +103,8 @@ def _check_plots(path: Path, places: Sequence[Place]) -> None:
             if len({bool(place.facts[title]) for place in own}) > 1:
                 raise BindweedError(f"{path}: only some rows of plot {own[0].plot} give its {title}. Fill in the rest.")
     firsts: dict[tuple[str, ...], Place] = {}
-    spellings, varying = {}, {}
+    spellings: dict[str, None] = {}
+    varying: dict[str, str] = {}
     for place in places:
         first = firsts.setdefault(place.plot_key, place)
         if place.plot != first.plot:

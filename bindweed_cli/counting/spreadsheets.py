@@ -49,7 +49,7 @@ def _workbook(path: Path) -> list[Sheet]:
             warnings.simplefilter("ignore")  # about styles and other parts that are not needed
             sheets = []
             for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs state them wrongly
+                sheet.reset_dimensions()  # some programs state them wrongly
                 rows = ((line, row) for line, row in enumerate(sheet.values, 1) if row)
                 sheets.append([(line, list(map(_text, row))) for line, row in rows])
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError):

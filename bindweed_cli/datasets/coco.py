@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import read_json
+from bindweed_cli.core.files import read_ends, read_json
 from bindweed_cli.core.names import checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.outlines import extent
@@ -56,11 +56,7 @@ class _Document(Struct):
 
 
 def is_coco(path: str) -> bool:
-    """Tell a COCO file from other JSON by its ends, without parsing all of it."""
-    with open(path, "rb") as file:
-        start = file.read(2**20)
-        file.seek(max(0, file.seek(0, 2) - 2**20))
-        ends = (start + file.read()).replace(b"\0", b"")
+    ends = read_ends(path, 2**20)
     return b'"categories"' in ends and (b'"images"' in ends or b'"annotations"' in ends)
 
 

@@ -98,7 +98,9 @@ class Annotations(Boxes):
             "areas": np.full(count, np.nan),
             "outlines": np.empty(count, object),
         }
-        columns = defaults | {name: np.asarray(column, defaults[name].dtype) for name, column in known.items()}
+        columns: dict[str, Any] = defaults | {
+            name: np.asarray(column, defaults[name].dtype) for name, column in known.items()
+        }
         return Annotations(boxes.xyxy, boxes.classes, boxes.scores, np.asarray(photos, np.int64), **columns)
 
     @staticmethod

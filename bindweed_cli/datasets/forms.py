@@ -28,7 +28,7 @@ def read_place(place: Path, given: Declared) -> Dataset:
     if place.is_dir():
         return _read_folder(place, given)
     suffix, source = place.suffix.lower(), str(place)
-    if suffix == ".json" and not is_labelme(source):
+    if suffix == ".json" and (is_coco(source) or not is_labelme(source)):
         return read_coco(place)
     declared = declared_near(place, [], given)
     if suffix in (".json", ".xml"):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import read_json
+from bindweed_cli.core.files import read_ends, read_json
 from bindweed_cli.core.names import Names, checked_names
 from bindweed_cli.datasets.coco import Side
 from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
@@ -37,10 +37,7 @@ class _Document(Struct, rename="camel"):
 
 
 def is_labelme(path: str) -> bool:
-    with open(path, "rb") as file:
-        start = file.read(2**16)
-        file.seek(max(0, file.seek(0, 2) - 2**16))
-        ends = (start + file.read()).replace(b"\0", b"")
+    ends = read_ends(path, 2**16)
     return b'"shapes"' in ends or b'"imagePath"' in ends
 
 

@@ -13,8 +13,7 @@ from bindweed_cli.darknet.data_file import read_given_names
 from bindweed_cli.datasets.classes import ClassMap, aligned, joined, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.forms import read_place
-from bindweed_cli.datasets.layouts import WHOLE as WHOLE
-from bindweed_cli.datasets.layouts import index_of
+from bindweed_cli.datasets.layouts import WHOLE, index_of
 from bindweed_cli.datasets.lists import Index, read_list
 from bindweed_cli.datasets.mask_files import with_masks
 from bindweed_cli.datasets.vetting import require_sound, vetted
@@ -97,10 +96,6 @@ class Reader:
             notes.warning(f"Taken as empty, for want of a label file: {some_of(paths)}.")
             dataset = replace(dataset, photos=dataset.photos + dataset.unlabelled, unlabelled=[])
         return vetted(dataset, clip=self.clip)
-
-
-def split_names(path: StrPath) -> list[str]:
-    return list(_without_repeat(index_of(Path(path))).splits)
 
 
 def _without_repeat(index: Index) -> Index:

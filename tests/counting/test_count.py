@@ -183,7 +183,10 @@ def test_the_page_shows_the_counted_pixels_of_every_photo(bindweed, trial):
     bindweed(*trial[:-1], leaf_model(), status=1)
     page = Path("counts.html").read_text()
     pictures = [cv2.imread(unquote(link)) for link in re.findall('src="(.+?)"', page)]
-    assert [picture[44, 44, 2] > 100 and picture[44, 44, 1] > 150 for picture in pictures] == [True, False, True]
+    for picture, name in zip(pictures, ("#<i>", "=c", "b"), strict=True):
+        clean = cv2.imread(f"trial/{name}.png")
+        changed, leaves = cv2.absdiff(picture, clean).max(axis=2) > 80, clean[..., 1] == 255
+        assert (changed & leaves).sum() >= 0.95 * leaves.sum() >= 4 * (changed & ~leaves).sum()
     assert "Failed: trial/broken.png" in page
     assert "<i>" not in page
     assert "<weed>" not in page
