@@ -1,9 +1,10 @@
 """Test the second paper's claims on labelled boxes. It carries on where it stopped.
 
-python benchmarks/twostage_boxes.py DATA OUT
+python benchmarks/twostage_boxes.py DATA OUT [ROW...]
 
+A ROW such as "The default groups 80:20" limits it to that one.
 The features are those of `twostage train`: frozen ImageNet stages, which never train on any box.
-Each row is the mean of five splits. Times are processor seconds.
+A row is the mean of five splits, or the set's own one. Times are processor seconds.
 """
 
 import csv
@@ -11,9 +12,10 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from box_baselines import BASELINES, patches
@@ -31,13 +33,20 @@ from bindweed_cli.training.families.twostage.design import design_for
 from bindweed_cli.training.families.twostage.graph import RcnnModel
 from bindweed_cli.training.families.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.training.imagenet import resnet18_weights
+from bindweed_cli.training.settings import Settings
+from bindweed_cli.twostage.elm import ELMClassifier
 from bindweed_cli.twostage.farmland import Trial
 from bindweed_cli.twostage.measures import Measures
-from bindweed_cli.twostage.tuning import Settings, tune
+from bindweed_cli.twostage.tuning import ElmSettings, tune
 
 WEED, NOISE, SPLITS = 1, 20, 5
 RUN_OF_FRAMES = 20
 LAST_STAGE = slice(-256, None)
+
+
+class Method(NamedTuple):
+    features: Callable[[], np.ndarray]  # made outside a row's time
+    answer: Callable[[np.ndarray, np.ndarray, np.ndarray, int], np.ndarray]  # from features, train, test and a seed
 
 
 def noisy(image: np.ndarray, seed: int) -> np.ndarray:
@@ -53,18 +62,24 @@ def random_search(cost, bounds, evaluations: int, seed: int) -> Trial:
 class Benchmark:
     """All of a set's labelled boxes, whichever split they came in."""
 
-    def __init__(self, folder: Path, out: Path) -> None:
+    def __init__(self, folder: Path, out: Path, wanted: tuple[str, ...]) -> None:
+        self.wanted = wanted
         self.dataset = dataset = Reader().load([folder / "train", folder / "valid"])
         self.classes, self.photos = dataset.labels.classes, dataset.labels.photos
         names = [Path(photo.path).name for photo in dataset.photos]
         self.in_greenhouse = np.char.startswith(names, "IMG_")[self.photos]
+        self.in_valid = np.array([folder / "valid" in Path(photo.path).parents for photo in dataset.photos])[
+            self.photos
+        ]
+        self.by_name = np.argsort(np.argsort(names))[self.photos]  # the numbers that photos in one folder would have
         self.groups = _leak_free(names, folder / "groups.csv")[self.photos]
         self.out = out / f"{folder.name}-boxes"
         self.out.mkdir(parents=True, exist_ok=True)
 
     def remembered(self, name: str, work: Callable[[], object]) -> tuple[np.ndarray, float]:
         """Return an array, and the seconds that it took to make."""
-        if not (path := self.out / f"{re.sub(r'[^a-zA-Z0-9]+', '-', name)}.npz").exists():
+        path = self.out / f"{re.sub(r'[^a-zA-Z0-9]+', '-', name)}.npz"
+        if not path.exists():
             before = time.process_time()
             np.savez(path, result=work(), seconds=time.process_time() - before)
         with np.load(path) as stored:
@@ -72,7 +87,7 @@ class Benchmark:
 
     def features(self, wiener: int = 1, with_noise: bool = False) -> tuple[np.ndarray, float]:
         def extract() -> np.ndarray:
-            dataset, design = self.dataset, design_for(self.dataset, "resnet18", None, 3, wiener, 0)
+            dataset, design = self.dataset, design_for(self.dataset, Settings((), wiener=wiener))
             module = MultiscaleRcnn(design, len(dataset.names))
             module.backbone.load_weights(resnet18_weights(design.backbone))
             classifier = BoxClassifier(RcnnModel(module, design.record(dataset.names)).to_onnx(), "ImageNet", "cpu")
@@ -85,40 +100,51 @@ class Benchmark:
 
         return self.remembered(f"features {wiener} {with_noise}", extract)
 
-    def elm(self, wiener: int = 1, with_noise: bool = False, columns: slice = slice(None), **tuning: object):
-        def answer(train: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
-            features = self.features(wiener, with_noise)[0][:, columns]
+    def elm(self, wiener: int = 1, with_noise: bool = False, columns: slice = slice(None), **tuning: object) -> Method:
+        def answer(features: np.ndarray, train: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
             given = features[train], self.classes[train]
-            settings = Settings() if tuning.get("untuned") else tune(*given, self.photos[train], seed, **tuning)
-            return settings.fitted(*given, seed).predict(features[test])
+            settings = ElmSettings() if tuning.get("untuned") else tune(*given, self.by_name[train], seed, **tuning)
+            return settings.fitted(*given).outputs(features[test]).argmax(axis=1)
 
-        self.features(wiener, with_noise)  # outside the row's time
-        return answer
+        return Method(lambda: self.features(wiener, with_noise)[0][:, columns], answer)
 
-    def other(self, features: np.ndarray, estimator):
-        return lambda train, test, seed: estimator.fit(features[train], self.classes[train]).predict(features[test])
+    def other(self, estimator, features: Callable[[], np.ndarray] | None = None) -> Method:
+        def answer(features: np.ndarray, train: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
+            return estimator.fit(features[train], self.classes[train]).predict(features[test])
 
-    def row(self, title: str, answer, kind: str, tenths: int = 2, rows: np.ndarray | None = None) -> None:
+        return Method(features or (lambda: self.features()[0]), answer)
+
+    def tested(self, kind: str, tenths: int, rows: np.ndarray) -> list[np.ndarray]:
+        """Return the rows that each split tests."""
+        if kind == "valid":
+            return [rows[self.in_valid[rows]]]
+        if kind == "random":
+            dealt = StratifiedKFold(10, shuffle=True, random_state=0).split(rows, self.classes[rows])
+        else:
+            dealt = StratifiedGroupKFold(10, shuffle=True, random_state=0).split(
+                rows, self.classes[rows], self.groups[rows]
+            )
+        folds = [rows[test] for _, test in dealt]
+        return [np.concatenate([folds[(2 * split + step) % 10] for step in range(tenths)]) for split in range(SPLITS)]
+
+    def row(self, title: str, method: Method, kind: str, tenths: int = 2, only: np.ndarray | None = None) -> None:
         """Print the mean measures over splits that each test some tenths of the boxes."""
-        rows = np.arange(len(self.classes)) if rows is None else np.flatnonzero(rows)
-        dealer = (StratifiedKFold if kind == "random" else StratifiedGroupKFold)(10, shuffle=True, random_state=0)
-        folds = [
-            rows[test]
-            for _, test in dealer.split(rows, self.classes[rows], None if kind == "random" else self.groups[rows])
-        ]
-
-        def measure(seed: int) -> Measures:
-            test = np.concatenate([folds[(2 * seed + step) % 10] for step in range(tenths)])
-            return Measures.of(self.classes[test] == WEED, answer(np.setdiff1d(rows, test), test, seed) == WEED)
-
         ratio = f"{100 - 10 * tenths}:{10 * tenths}"
-        results, seconds = self.remembered(f"{title} {kind} {ratio}", lambda: list(map(measure, range(SPLITS))))
+        name = f"{title} {kind} {ratio}"
+        if self.wanted and name not in self.wanted:
+            return
+        rows = np.arange(len(self.classes)) if only is None else np.flatnonzero(only)
+        features, tests = method.features(), self.tested(kind, tenths, rows)
+
+        def measure(seed: int, test: np.ndarray) -> Measures:
+            answers = method.answer(features, np.setdiff1d(rows, test), test, seed)
+            return Measures.of(self.classes[test] == WEED, answers == WEED)
+
+        results, seconds = self.remembered(name, lambda: [measure(*split) for split in enumerate(tests)])
         means = " | ".join(f"{100 * mean:.2f}" for mean in results.mean(axis=0)[:4])
-        mcc = f"{results[:, 4].mean():.3f} ± {results[:, 4].std(ddof=1):.3f}"
-        print(
-            f"| {title} | {kind}, {ratio} | {means} | {mcc} | {seconds / SPLITS:.0f} |",
-            flush=True,
-        )
+        spread = f" ± {results[:, 4].std(ddof=1):.3f}" if len(tests) > 1 else ""
+        mcc = f"{results[:, 4].mean():.3f}{spread}"
+        print(f"| {title} | {kind}, {ratio} | {means} | {mcc} | {seconds / len(tests):.0f} |", flush=True)
 
 
 def _leak_free(names: list[str], overlaps: Path) -> np.ndarray:
@@ -137,42 +163,42 @@ def table(title: str) -> None:
     print(f"\n| {title} | Split | Sensitivity | Specificity | Accuracy | F-score | MCC | s |\n{'|---' * 8}|")
 
 
-def main(data: Path, out: Path) -> None:
-    sudars, sesame = (Benchmark(data / name, out) for name in ("sudars", "sesame"))
+def main(data: str, out: str, *wanted: str) -> None:
+    sudars, sesame = (Benchmark(Path(data, name), Path(out), wanted) for name in ("sudars", "sesame"))
     kinds = ("random", "groups")
     print(f"The features of sudars' {len(sudars.classes):,} boxes take {sudars.features()[1]:.0f} s.")
     table("What each stage adds")
-    for title, answer in {
-        "The default": sudars.elm,
-        "With the filter": partial(sudars.elm, 3),
-        "Balanced error": partial(sudars.elm, fitness="balanced"),
-        "Untuned": partial(sudars.elm, untuned=True),
-        "Random search": partial(sudars.elm, search=random_search),
-        "Softmax": lambda: sudars.other(
-            sudars.features()[0], make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-        ),
-        "One scale": partial(sudars.elm, columns=LAST_STAGE),
-        "Noisy": partial(sudars.elm, 1, True),
-        "Noisy, with the filter": partial(sudars.elm, 3, True),
+    for title, method in {
+        "The default": sudars.elm(),
+        "With the filter": sudars.elm(3),
+        "Balanced error": sudars.elm(fitness="balanced"),
+        "Untuned": sudars.elm(untuned=True),
+        "Random search": sudars.elm(search=random_search),
+        "Random units": sudars.other(ELMClassifier(4500, 90, 0.5, {0: 4, WEED: 1}, 0)),
+        "Softmax": sudars.other(make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))),
+        "One scale": sudars.elm(columns=LAST_STAGE),
+        "Noisy": sudars.elm(1, True),
+        "Noisy, with the filter": sudars.elm(3, True),
     }.items():
-        sudars.row(title, answer(), "groups")
+        sudars.row(title, method, "groups")
     table("The paper's table")
     for kind in kinds:
         for tenths in (2, 3, 4):
             sudars.row("The default", sudars.elm(), kind, tenths)
-    sudars.row("Always weed", lambda train, test, seed: np.full(len(test), WEED), "random")
-    sudars.row("Greenhouse means crop", lambda train, test, seed: ~sudars.in_greenhouse[test], "random")
+    sudars.row("The default", sudars.elm(), "valid")
+    for title, is_weed in {"Always weed": sudars.classes >= 0, "Greenhouse means crop": ~sudars.in_greenhouse}.items():
+        sudars.row(title, Method(is_weed.copy, lambda guesses, train, test, seed: guesses[test]), "random")
     for kind in kinds:
-        sudars.row("The greenhouse alone", sudars.elm(), kind, rows=sudars.in_greenhouse)
+        sudars.row("The greenhouse alone", sudars.elm(), kind, only=sudars.in_greenhouse)
     for kind in kinds:
         sesame.row("sesame", sesame.elm(), kind)
     table("Baselines")
     cut = cache(lambda: patches(sudars.dataset))
     for title, (describe, estimator) in BASELINES.items():
-        features, _ = sudars.remembered(title, lambda describe=describe: np.array(list(map(describe, cut()))))
+        features = cache(lambda describe=describe: np.array(list(map(describe, cut()))))
         for kind in kinds:
-            sudars.row(title, sudars.other(features, estimator), kind)
+            sudars.row(title, sudars.other(estimator, features), kind)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])

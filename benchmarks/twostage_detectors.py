@@ -42,12 +42,8 @@ RUNS = {
 
 
 def row(title: str, scores: Scores, *more: str) -> None:
-    print(
-        "|",
-        " | ".join([title, *(f"{one:.3f}" for one in (scores.map, *(each.ap for each in scores.classes))), *more]),
-        "|",
-        flush=True,
-    )
+    figures = [f"{one:.3f}" for one in (scores.map, *(each.ap for each in scores.classes))]
+    print("|", " | ".join([title, *figures, *more]), "|", flush=True)
 
 
 def deciding_alone(path: Path, odds: str) -> bytes:
@@ -79,7 +75,8 @@ def class_mcc(found: Annotations, dataset: Dataset) -> str:
 
 def reclassified(found: Annotations, dataset: Dataset, classifier: BoxClassifier) -> Annotations:
     def again(index: int) -> Boxes:
-        if not len(boxes := best_class_only(found.of_photo(index))):
+        boxes = best_class_only(found.of_photo(index))
+        if not len(boxes):
             return boxes
         odds = classifier(bindweed_cli.read_photo(dataset.photos[index].path), boxes).classes
         return suppress(scored_boxes(boxes.xyxy, boxes.scores[:, None] * odds, SCORE_FLOOR))

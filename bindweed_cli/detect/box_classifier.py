@@ -33,14 +33,15 @@ class BoxClassifier:
     def __init__(self, model: bytes, source: str, device: Device = "auto", threads: int = 1) -> None:
         whole = Detector(model, source, "cpu", 1)
         self.record, self.has_elm = whole.record, "elm" in whole.metadata
-        if not self.record.two_stage:
+        if self.record.family != "twostage":
             raise _not_two_stage(source)
         part = Extractor(onnx.load_from_string(model)).extract_model(["image", "proposals"], list(Examined._fields))
         self._session = open_session(part.SerializeToString(), source, device, threads)
 
     @staticmethod
     def load(model: StrPath, device: Device = "auto", threads: int = 1) -> "BoxClassifier":
-        if not is_onnx(path := locate_model(model)):
+        path = locate_model(model)
+        if not is_onnx(path):
             raise _not_two_stage(model)
         return BoxClassifier(path.read_bytes(), str(path), device, threads)
 

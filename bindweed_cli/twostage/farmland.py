@@ -41,15 +41,17 @@ class FarmlandFertility:
         farm: list[list[Trial]] = [[] for _ in range(self.sections)]
         places = [(number, index) for number in range(self.sections) for index in range(self.per_section)]
         for number, _ in places:
-            farm[number].append(trial := Trial(point := rng.uniform(low, high, len(low)), cost(point)))
-            yield trial
+            point = rng.uniform(low, high, len(low))
+            farm[number].append(Trial(point, cost(point)))
+            yield farm[number][-1]
 
         def move(number: int, index: int, pace: Floats, others: Sequence[Trial]) -> Trial:
             own = farm[number][index]
             # A candidate's distance to itself is no move, and would waste an evaluation.
             others = [one for one in others if one is not own] or [one for one in everyone() if one is not own] or [own]
             point = (own.point + pace * (own.point - others[rng.integers(len(others))].point)).clip(low, high)
-            if (trial := Trial(point, cost(point))).cost <= own.cost:
+            trial = Trial(point, cost(point))
+            if trial.cost <= own.cost:
                 farm[number][index] = trial
             return trial
 

@@ -1,38 +1,33 @@
-"""Choosing the ELM's settings on an inner split of its training boxes."""
+"""Choosing the ELM's settings by cross-validation, a run of photos at a time."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Flags, Floats, Ints
-from bindweed_cli.twostage.elm import ELMClassifier
+from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.twostage.farmland import Bounds, Cost, FarmlandFertility, Trial
+from bindweed_cli.twostage.kernel_elm import KernelELM, held_out_outputs
 
 Fitness = Literal["error", "balanced"]
 Search = Callable[[Cost, Bounds, int, int], Trial]
 
-EVALUATIONS = 64
-_BOUNDS = ((3, 3.65), (1, 3.5), (0, 1.5), (0, 1))  # log10 of the units and of the ridge; the spread; the balance
-_FARM = FarmlandFertility(per_section=3)  # few candidates leave more rounds to so short a search
-_HELD_SHARE = 1 / 3
+EVALUATIONS = 18  # a first draw and one whole round
+_BOUNDS = ((0.7, 1.8), (-2, -0.5))  # the width, and log10 of the ridge
+_BALANCES = np.linspace(0, 1, 41)
+_FARM = FarmlandFertility(per_section=3)
+_LONGEST_RUN, _FEWEST_RUNS = 20, 10
 
 
-class Settings(NamedTuple):
-    units: int = 2000
-    ridge: float = 100.0
-    spread: float = 1.0
-    balance: float = 0.0  # class weights, from equal at 0 to the inverse of the classes' shares at 1
+class ElmSettings(NamedTuple):
+    width: float = 1.0
+    ridge: float = 0.03
+    balance: float = 0.0  # each class's output is multiplied by its rarity to this power
 
-    @staticmethod
-    def at(point: Floats) -> "Settings":
-        log_units, log_ridge, spread, balance = point.tolist()
-        return Settings(round(10**log_units), 10**log_ridge, spread, balance)
-
-    def fitted(self, features: Floats, classes: Ints, seed: int) -> ELMClassifier:
-        present, counts = np.unique(classes, return_counts=True)
-        weights = dict(zip(present.tolist(), (counts.max() / counts) ** self.balance, strict=True))
-        return ELMClassifier(self.units, self.ridge, self.spread, weights, seed).fit(features, classes)
+    def fitted(self, features: Floats, classes: Ints) -> KernelELM:
+        """Return a machine with an output for each class, up to the highest among these."""
+        targets = _one_hot(classes) * _rarities(classes) ** self.balance
+        return KernelELM.fitted(features, targets, self.width, self.ridge)
 
 
 def tune(
@@ -42,26 +37,38 @@ def tune(
     seed: int,
     fitness: Fitness = "error",
     search: Search = _FARM.minimise,
-) -> Settings:
-    """Return the settings that err least on held-out photos' boxes, or the defaults if no photo can be spared."""
-    held = _held_out(classes, photos, np.random.default_rng(seed))
-    if len(np.unique(classes[held])) < 2:
-        return Settings()
-    inner, inner_classes, tested, truth = features[~held], classes[~held], features[held], classes[held]
-    weights = 1 / np.bincount(truth)[truth] if fitness == "balanced" else None
+) -> ElmSettings:
+    """Return the settings that err least on held-out boxes, or the defaults where too few photos show two classes.
+
+    Photos with neighbouring numbers are held out together, since they often show the same plants.
+    """
+    runs, rarities = _runs(photos), _rarities(classes)
+    if sum(len(np.unique(runs[classes == one])) > 1 for one in np.unique(classes)) < 2:
+        return ElmSettings()
+    weights = rarities[classes] if fitness == "balanced" else None
+    tried: dict[bytes, ElmSettings] = {}
 
     def cost(point: Floats) -> float:
-        wrong = Settings.at(point).fitted(inner, inner_classes, seed).predict(tested) != truth
-        return float(np.average(wrong, weights=weights))
+        width, ridge = float(point[0]), float(10 ** point[1])
+        outputs = held_out_outputs(features, _one_hot(classes), runs, width, ridge)
+        # The balance only scales the outputs, so one fit serves them all.
+        answers = [(outputs * rarities**balance).argmax(axis=1) for balance in _BALANCES]
+        errors = np.average(answers != classes, axis=1, weights=weights)
+        tried[point.tobytes()] = ElmSettings(width, ridge, float(_BALANCES[errors.argmin()]))
+        return float(errors.min())
 
-    return Settings.at(search(cost, _BOUNDS, EVALUATIONS, seed).point)
+    return tried[search(cost, _BOUNDS, EVALUATIONS, seed).point.tobytes()]
 
 
-def _held_out(classes: Ints, photos: Ints, rng: np.random.Generator) -> Flags:
-    """Flag the boxes of a share of the photos, drawn apart for each class, from the rarest on."""
-    undecided, held = np.unique(photos), []
-    for class_id in np.argsort(np.bincount(classes), kind="stable"):
-        showing = rng.permutation(np.intersect1d(undecided, photos[classes == class_id]))
-        held += showing[: round(_HELD_SHARE * len(showing))].tolist()
-        undecided = np.setdiff1d(undecided, showing)
-    return np.isin(photos, held)
+def _runs(photos: Ints) -> Ints:
+    distinct, ranks = np.unique(photos, return_inverse=True)
+    return ranks // np.clip(len(distinct) // _FEWEST_RUNS, 1, _LONGEST_RUN)
+
+
+def _one_hot(classes: Ints) -> Floats:
+    return (classes[:, None] == np.arange(classes.max() + 1)).astype(np.float64)
+
+
+def _rarities(classes: Ints) -> Floats:
+    counts = np.bincount(classes)
+    return counts.max() / np.maximum(counts, 1)

@@ -5,8 +5,6 @@ from sklearn.metrics import recall_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from bindweed_cli.twostage.elm import ELMClassifier
-from bindweed_cli.twostage.farmland import Trial
-from bindweed_cli.twostage.tuning import EVALUATIONS, Settings, tune
 
 
 @pytest.mark.parametrize("elm", [ELMClassifier(), ELMClassifier(units=10, ridge=0)])
@@ -41,25 +39,3 @@ def test_class_weights_find_more_of_a_rare_class():
         for elm in (ELMClassifier(100, class_weight=weights, random_state=0) for weights in (None, "balanced"))
     )
     assert weighted > plain + 0.3
-
-
-def test_tuning_tests_on_other_photos_than_it_fits_on(monkeypatch):
-    # A box's only feature is its photo, and a photo's class is arbitrary: only a leak could beat chance.
-    rng, photos, costs = np.random.default_rng(0), np.arange(60).repeat(4), []
-    features, classes = rng.normal(size=(60, 30)).astype(np.float32)[photos], rng.integers(2, size=60)[photos]
-    fitted, sizes = Settings.fitted, []
-    monkeypatch.setattr(Settings, "fitted", lambda self, *given: sizes.append(len(given[0])) or fitted(self, *given))
-    tune(features, classes, photos, 0)
-    assert sizes == [160] * EVALUATIONS
-
-    def one_try(cost, bounds, evaluations, seed):
-        costs.append(cost(point := np.array([3, 1, 1, 0])))
-        return Trial(point, costs[0])
-
-    assert tune(features, classes, photos, 0, search=one_try) == Settings(1000, 10, 1, 0)
-    assert costs[0] > 0.25
-
-
-@pytest.mark.parametrize("classes", [[0, 0, 0, 0], [0, 1, 1, 1]])
-def test_too_few_photos_to_tune_on_leave_the_defaults(classes):
-    assert tune(np.eye(4), np.array(classes), np.arange(4), 0) == Settings()

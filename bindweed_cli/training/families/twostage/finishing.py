@@ -16,8 +16,8 @@ from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.model.graph import Nodes
 from bindweed_cli.model.session import Device
 from bindweed_cli.training.run import working_threshold
-from bindweed_cli.twostage.elm import ELMClassifier
-from bindweed_cli.twostage.tuning import Fitness, Settings, tune
+from bindweed_cli.twostage.kernel_elm import KernelELM
+from bindweed_cli.twostage.tuning import Fitness, tune
 
 MODEL = "best.onnx"
 _PREFIX = "elm_"
@@ -25,8 +25,15 @@ _SHARPNESS = 8.0  # turns outputs near 0 and 1 into odds
 _MOST_BOXES, _MOST_PHOTOS = 6000, 1500
 
 
+class ElmSummary(NamedTuple):
+    units: int  # one for each box that it learned from
+    width: float
+    ridge: float
+    balance: float
+
+
 class Finished(NamedTuple):
-    settings: Settings
+    settings: ElmSummary
     seconds: float  # of tuning and fitting
     map: float
     threshold: float
@@ -38,30 +45,36 @@ def finish(
     """Add a tuned ELM to the run's best detector."""
     path, dataset = out.path / MODEL, _affordable(dataset, np.random.default_rng(seed))
     notes.info(f"Tuning the ELM on {plural(len(dataset.labels), 'box')}.")
-    classifier, labels = BoxClassifier(trained := path.read_bytes(), str(path), device), dataset.labels
+    trained, labels = path.read_bytes(), dataset.labels
+    classifier = BoxClassifier(trained, str(path), device)
     features = classifier.examine(dataset).features
     before = time.monotonic()
     settings = tune(features, labels.classes, labels.photos, seed, fitness)
-    elm, seconds = settings.fitted(features, labels.classes, seed), time.monotonic() - before
-    add_elm(model := onnx.load_from_string(trained), elm, len(dataset.names))
+    elm, seconds = settings.fitted(features, labels.classes), time.monotonic() - before
+    model, summary = onnx.load_from_string(trained), ElmSummary(len(elm.centres), *settings)
+    add_elm(model, elm, len(dataset.names))
     scores = score_model(model.SerializeToString(), valid, device)
     record = replace(classifier.record, threshold=working_threshold(scores))
     metadata = {one.key: one.value for one in model.metadata_props}
-    onnx.helper.set_model_props(model, metadata | {"bindweed": record.to_json(), "elm": json.dumps(settings._asdict())})
+    onnx.helper.set_model_props(model, metadata | {"bindweed": record.to_json(), "elm": json.dumps(summary._asdict())})
     out.write(MODEL, model.SerializeToString())
-    return Finished(settings, seconds, scores.map, record.threshold)
+    return Finished(summary, seconds, scores.map, record.threshold)
 
 
-def add_elm(model: onnx.ModelProto, elm: ELMClassifier, classes: int) -> None:
+def add_elm(model: onnx.ModelProto, elm: KernelELM, classes: int) -> None:
     """Put this ELM between the model's `features` and its `classes`, in place of any earlier one."""
     added, graph = Nodes(prefix=_PREFIX), model.graph
     op, constant = added.op, added.constant
-    weights, bias = np.zeros((elm.units, classes)), np.full(classes, -1e4)  # a class never seen is never chosen
-    weights[:, elm.classes_], bias[elm.classes_] = _SHARPNESS * elm.output_weights_, _SHARPNESS * elm.output_bias_
-    hidden = op("Relu", op("Gemm", "features", constant(elm.hidden_weights_), constant(elm.hidden_bias_)))
+    points = op("Mul", op("Sub", "features", constant(elm.origin)), constant(elm.scale))
+    products = op("Gemm", points, constant(elm.centres), constant(np.square(elm.centres).sum(axis=1) / -2), transB=1)
+    hidden = op("Exp", op("Sub", products, op("Mul", op("ReduceSumSquare", points, axes=[1]), constant(0.5))))
+    seen = np.flatnonzero(elm.bias)
+    weights, bias = np.zeros((len(elm.centres), classes)), np.full(classes, -1e4)  # a class never seen is never chosen
+    weights[:, seen], bias[seen] = _SHARPNESS * elm.weights[:, seen], _SHARPNESS * elm.bias[seen]
     added.named(op("Softmax", op("Gemm", hidden, constant(weights), constant(bias))), "classes", ())
     kept = [node for node in graph.node if not node.name.startswith(_PREFIX)]
-    nodes = [one for node in kept for one in (added.nodes if node.name == "classes" else [node])]
+    place = [node.name for node in kept].index("classes")
+    nodes = [*kept[:place], *added.nodes, *kept[place + 1 :]]
     constants = [one for one in graph.initializer if not one.name.startswith(_PREFIX)] + added.constants
     graph.CopyFrom(
         onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, constants, value_info=graph.value_info)
