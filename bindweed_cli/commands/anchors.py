@@ -51,7 +51,8 @@ def command(
     Example:
       bindweed anchors photos/ --write field.cfg --plot anchors.png
     """
-    if network := read_network(cfg) if cfg else None:
+    network = read_network(cfg) if cfg else None
+    if network:
         network.require_heads()
         own = (network.input.width, network.input.height)
         if (size or own) != own or letterbox > network.letterbox:
@@ -59,7 +60,8 @@ def command(
                 f"{cfg} is {own[0]}x{own[1]} with letter_box={network.letterbox:d}, and its anchors must match. "
                 "Leave out --size and --letterbox, or edit the cfg."
             )
-        size, letterbox, count = own, network.letterbox, count or len(next(iter(network.heads.values())).all_anchors)
+        size, letterbox = own, network.letterbox
+        count = count or len(next(iter(network.heads.values())).all_anchors)
     size = size or (PAPER_SIDE, PAPER_SIDE)
     dataset = reader.load(datasets, "train")
     sizes = box_sizes(dataset, size, letterbox=letterbox)
@@ -71,9 +73,8 @@ def command(
         from bindweed_cli.reports import charts
 
         classes = dataset.labels.classes[~dataset.labels.crowd]
-        replace_own(
-            plot, charts.anchors_chart(sizes, classes, dataset.names, np.array(anchors), found), charts.SIGNATURE
-        )
+        chart = charts.anchors_chart(sizes, classes, dataset.names, np.array(anchors), found)
+        replace_own(plot, chart, charts.SIGNATURE)
     if cfg:
         write_whole(cfg.resolve(), encode_cfg(rewritten))
         tell(f"Wrote the anchors to {cfg}. Weights trained with the old ones need training again.")

@@ -5,7 +5,7 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.core import limits
-from bindweed_cli.core.outputs import replace_own
+from bindweed_cli.core.outputs import OutputFile
 from bindweed_cli.darknet.architectures import ARCHITECTURES, Anchors, write_cfg
 from bindweed_cli.darknet.network import parse_network
 
@@ -45,6 +45,6 @@ def command(
     """
     text = parse_network(write_cfg(arch, classes, size, anchors, letterbox=letterbox), arch).text
     if out:
-        replace_own(out, text.encode(), b"[net]")
+        OutputFile(out, "cfg").write(text)
     else:
         click.echo(text, nl=False)

@@ -1,8 +1,12 @@
 """Darknet's way with a command line: flags anywhere, and commands that bindweed does another way."""
 
+import os
 from collections.abc import Collection
+from typing import Any
 
 import click
+
+from bindweed_cli.core.errors import notes
 
 SWITCHES = (
     "-benchmark", "-benchmark_layers", "-check_mistakes", "-clear", "-cuda_debug_sync", "-dont_show", "-dontdraw_bbox",
@@ -37,3 +41,29 @@ def command_first(arguments: list[str], commands: Collection[str]) -> list[str]:
         if name in names.split() and name not in commands:
             raise click.UsageError(f"bindweed does not have Darknet's `{name}`. {advice}")
     return [name, *arguments[:index], *arguments[index + 1 :]]
+
+
+def spelt_out(arguments: list[str]) -> list[str]:
+    """Turn `detect CFG WEIGHTS IMAGE`, if it has a flag of Darknet's, into the `detector test` that it stands for."""
+    if arguments[:1] == ["detect"] and set(arguments) & {*SWITCHES, *VALUED}:
+        if not any(argument.lower().endswith(".cfg") for argument in arguments):
+            raise click.UsageError("Flags with one dash go with `detect CFG WEIGHTS IMAGE`. See `bindweed detect -h`.")
+        return ["detector", "test", os.devnull, "-thresh", "0.24", *arguments[1:]]  # no .data: the cfg leads to names
+    return arguments
+
+
+def with_other_flags(command: click.Command) -> click.Command:
+    """Let a command take every flag of Darknet's, as scripts pass them, with a note for those that it does not obey."""
+
+    def note(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        if value is not None and value is not False and param.opts != ["-dont_show"]:
+            notes.warning(f"{param.opts[0]} has no effect on `{command.name}`.")
+
+    own = {flag for param in command.params for flag in param.opts}
+    for flag in (*SWITCHES, *VALUED):
+        if flag not in own:
+            # Click would read the misspelt -sav_labels as -s with the value av_labels.
+            kind: dict[str, Any] = {"is_flag": True} if flag in SWITCHES else {"type": int if len(flag) == 2 else str}
+            names = [flag, f"unused_{flag[1:]}"]
+            command.params.append(click.Option(names, hidden=True, expose_value=False, callback=note, **kind))
+    return command

@@ -1,48 +1,32 @@
-"""Darknet's `detector` commands: its arguments, flags and output, in front of bindweed's own code."""
+"""Darknet's `detector` commands: its arguments and flags, in front of detect/darknet_commands."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
-from bindweed_cli.commands import options
-from bindweed_cli.commands.console import tell
-from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.commands import darknet_words, options, streams, window
+from bindweed_cli.commands.console import tell, with_progress
 from bindweed_cli.core.errors import BindweedError, notes
-from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.names import Names, numbered, read_names
-from bindweed_cli.core.outputs import check_replaceable, may_draw, replace_own
+from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
-from bindweed_cli.darknet.network import read_network
-from bindweed_cli.darknet.weights import read_weights
-from bindweed_cli.datasets.anchors import average_iou, box_sizes, find_anchors, whole_pixels
-from bindweed_cli.datasets.classes import conformed
-from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.datasets.lists import DataFile
-from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.yolo import darknet_label_path, format_labels
-from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.imaging.drawing import annotate, encode_annotated
-from bindweed_cli.imaging.images import read_photo, size_of
-from bindweed_cli.imaging.photo_files import ANNOTATED
-from bindweed_cli.model.locating import DarknetModel, class_names, read_darknet_model
-from bindweed_cli.model.record import Record
+from bindweed_cli.darknet.data_file import DataFile
+from bindweed_cli.detect.darknet_commands.inputs import open_detector, read_labelled_set, read_model
 from bindweed_cli.model.session import Device
-from bindweed_cli.scoring.darknet_report import map_report
-from bindweed_cli.scoring.scores import SCORE_FLOOR
 
-_PICTURE = "predictions.jpg"
-_READER = Reader(clip=False, missing_is_empty=True)
+Function = Callable[..., None]
 
 
-@click.group("detector")
+class _Detector(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, darknet_words.command_first(args, self.commands))
+
+
+@click.group("detector", cls=_Detector)
 def command() -> None:
     """Darknet's commands, with its arguments and its output.
 
@@ -52,59 +36,44 @@ def command() -> None:
     """
 
 
-def _darknet_command(name: str, *arguments: str) -> Callable[[Callable[..., None]], click.Command]:
-    """Declare a command with Darknet's file arguments, and the flags that scripts pass but nothing here needs."""
+def _darknet_command(name: str, *files: str) -> Callable[[Function], click.Command]:
+    """Declare a command whose first arguments are these files."""
 
-    def declare(function: Callable[..., None]) -> click.Command:
-        def note_idle(ctx: click.Context, param: click.Parameter, value: Any) -> None:
-            if value and param.name != "dont_show":
-                notes.warning(f"{param.opts[0]} has no effect in bindweed.")
-
-        for flag in ("-dont_show", "-show", "-show_imgs", "-benchmark", "-benchmark_layers"):
-            function = click.option(flag, is_flag=True, hidden=True, expose_value=False, callback=note_idle)(function)
-        for flag in ("-i", "-gpus", "-hier", "-mjpeg_port", "-json_port"):
-            function = click.option(flag, hidden=True, expose_value=False, callback=note_idle)(function)
-        for argument in reversed(arguments):
-            function = click.argument(
-                argument.strip("[]"), type=str if argument == "[image]" else options.PATH, required=argument[0] != "["
-            )(function)
-        return command.command(name, context_settings={"help_option_names": ["--help"]})(function)
+    def declare(function: Function) -> click.Command:
+        for file in reversed(files):
+            function = click.argument(file, type=options.PATH)(function)
+        declared = command.command(name, context_settings={"help_option_names": ["--help"]})(function)
+        return darknet_words.with_other_flags(declared)
 
     return declare
 
 
-def _device(function: Callable[..., None]) -> Callable[..., None]:
+def _device(function: Function) -> Function:
     def on_cpu(ctx: click.Context, param: click.Parameter, value: bool) -> None:
         if value:
             ctx.default_map = {"device": "cpu"}
 
-    return click.option(
+    nogpu = click.option(
         "-nogpu", is_flag=True, is_eager=True, expose_value=False, callback=on_cpu, help="Use the CPU."
-    )(options.device(function))
+    )
+    return nogpu(options.device(function))
 
 
-def _labelled(data: Path, split: str, names: Names, cfg: Path) -> Dataset:
-    return conformed(_READER.load([data], split).with_pixels(), names, str(cfg))
+_thresh = click.option("-thresh", type=options.FRACTION, default=0.25)
+_letter_box = click.option("-letter_box", is_flag=True, help="Keep the photo's proportions.")
+_ext_output = click.option("-ext_output", is_flag=True, help="Print each box in pixels.")
 
 
-@_darknet_command("test", "data", "cfg", "weights", "[image]")
-@click.option("-thresh", type=options.FRACTION, default=0.25)
-@click.option("-letter_box", is_flag=True, help="Keep the photo's proportions.")
-@click.option("-ext_output", is_flag=True, help="Print each box in pixels.")
+@_darknet_command("test", "data", "cfg", "weights")
+@click.argument("image", required=False)
+@_thresh
+@_letter_box
+@_ext_output
 @click.option("-out", type=options.PATH, help="Write JSON here.")
 @click.option("-save_labels", is_flag=True, help="Write a label file for each photo that has none.")
 @_device
 def test(
-    data: Path,
-    cfg: Path,
-    weights: Path,
-    image: str | None,
-    thresh: float,
-    letter_box: bool,
-    ext_output: bool,
-    out: Path | None,
-    save_labels: bool,
-    device: Device,
+    data: Path, cfg: Path, weights: Path, image: str | None, letter_box: bool, device: Device, **given: Any
 ) -> None:
     """Detect in IMAGE, or in each path on standard input, and draw predictions.jpg.
 
@@ -112,57 +81,67 @@ def test(
     Example:
       bindweed detector test obj.data net.cfg net.weights -ext_output -out result.json < photos.txt
     """
-    network, names_file = read_network(cfg), DataFile(data).file("names")
-    given = read_names(names_file) if names_file else ()
-    if given and len(given) != network.classes:  # as in Darknet, this stops `map` but not `test`
-        notes.warning(f"{names_file} names {len(given)} classes, but {cfg} has {network.classes}.")
-    names = given[: network.classes] + numbered(network.classes)[len(given) :]
-    model = DarknetModel(network, read_weights(weights, network), Record.of(network, names))
-    detector = Detector(model.as_darknet_runs_it(letterbox=letter_box).to_onnx(), str(cfg), device)
-    draws = may_draw(_PICTURE, ANNOTATED)
-    if out:
-        check_replaceable(out, reports.JSON_SIGNATURE)
-    shown = np.array([not name.startswith("dont_show") for name in names])
-    frames, failed = [], False
-    try:
-        for number, path in enumerate([image] if image else _prompted_paths(), 1):
-            try:
-                pixels = read_photo(path)
-                start = time.perf_counter()
-                boxes = detector(pixels, thresh)
-                milliseconds, boxes = 1000 * (time.perf_counter() - start), boxes[shown[boxes.classes]]
-                click.echo(reports.photo_heading(model.network, path, milliseconds), nl=False)
-                click.echo(reports.text_lines(boxes, names, size_of(pixels), with_boxes=ext_output), nl=False)
-                frames.append(reports.json_frame(number, path, boxes[boxes.scores > SCORE_FLOOR], names))
-                if draws:
-                    write_whole(_PICTURE, encode_annotated(annotate(pixels, boxes, names)))
-                if save_labels:
-                    _save_labels(path, boxes)
-            except BindweedError as error:
-                tell(f"Error: {error}")
+    from bindweed_cli.detect.darknet_commands.photos import PhotoSettings, detect_photos
+
+    model = read_model(data, cfg, weights, any_names=True)
+    detector = open_detector(model, device, letterbox=letter_box or None)
+    paths, failed = [image] if image else _prompted_paths(), False
+    with closing(detect_photos(detector, model.network, paths, PhotoSettings(**given))) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, BindweedError):
+                tell(f"Error: {outcome}")
                 failed = True
-    finally:
-        if out and frames:
-            write_whole(out, (reports.JSON_START + reports.JSON_BETWEEN.join(frames) + reports.JSON_END).encode())
+            else:
+                click.echo(outcome, nl=False)
     if failed:
         sys.exit(1)
 
 
 def _prompted_paths() -> Iterator[str]:
-    while True:
-        click.echo("Enter Image Path: ", nl=False)
-        if not (line := sys.stdin.readline()):
-            return
-        if path := line.strip().removeprefix("\ufeff"):
+    click.echo("Enter Image Path: ", nl=False)
+    for line in sys.stdin:
+        path = line.strip().removeprefix("\ufeff")
+        if path:
             yield path
+        click.echo("Enter Image Path: ", nl=False)
 
 
-def _save_labels(photo: str, boxes: Boxes) -> None:
-    best_class_only = np.sort(np.unique(boxes.xyxy, axis=0, return_index=True)[1])
-    text, path = format_labels(boxes[best_class_only], decimals=4).encode(), darknet_label_path(photo)
-    if os.path.exists(path) and Path(path).read_bytes() != text:
-        raise BindweedError(f"{path} exists, and labels are never overwritten. Delete it to save new ones.")
-    write_whole(path, text)
+@_darknet_command("demo", "data", "cfg", "weights")
+@click.argument("video", required=False)
+@click.option("-c", "camera", type=click.IntRange(0, 99), default=0, help="The camera to use, if no VIDEO is given.")
+@_thresh
+@_letter_box
+@_ext_output
+@click.option("-dont_show", is_flag=True, help="Open no window.")
+@click.option("-out_filename", type=options.PATH, help="Write an annotated video here.")
+@click.option("-prefix", help="Write annotated frames as PREFIX_00000001.jpg, in place of the window.")
+@click.option("-time_limit_sec", type=options.Number(0), default=0, help="Stop after this long; 0 is no limit.")
+@click.option("-benchmark", is_flag=True, help="Only time the detection: draw and list nothing.")
+@_device
+def demo(
+    data: Path, cfg: Path, weights: Path, video: str | None, camera: int, letter_box: bool, device: Device, **given: Any
+) -> None:
+    """Detect in each frame of VIDEO, a stream's address or a camera. Esc or Ctrl-C stops it.
+
+    \b
+    Example:
+      bindweed detector demo obj.data net.cfg net.weights pass.mp4 -dont_show -out_filename result.mp4
+    """
+    from bindweed_cli.detect.darknet_commands.demo import DemoSettings, detect_frames
+    from bindweed_cli.imaging.video import Video
+
+    model, source = read_model(data, cfg, weights), Video(video or str(camera))
+    detector = open_detector(model, device, None if source.is_live else 1, letterbox=letter_box or None)
+    is_hidden = given.pop("dont_show") or given["prefix"] or given["benchmark"]
+    settings = DemoSettings(**given, is_shown=not is_hidden and window.open_window())
+    if source.is_live:
+        streams.end_with_reader()
+    ending = [KeyboardInterrupt] if source.is_live else []  # which is how a camera's run ends
+    with suppress(*ending), closing(detect_frames(detector, source, settings)) as frames:
+        for text, picture in frames:
+            click.echo(text, nl=False)
+            if settings.is_shown and not window.show(picture):
+                break
 
 
 @_darknet_command("map", "data", "cfg", "weights")
@@ -187,13 +166,54 @@ def map_(
     Example:
       bindweed detector map obj.data net.cfg net.weights -points 11
     """
-    model = read_darknet_model(cfg, weights, DataFile(data).file("names")).as_darknet_runs_it()
+    from bindweed_cli.detect.pipeline import score_model
+    from bindweed_cli.scoring.darknet_report import map_report
+
+    model = read_model(data, cfg, weights)
     if letter_box and not model.record.letterbox:
         notes.warning("As in Darknet, map ignores -letter_box. Put letter_box=1 in the cfg.")
-    scores = score_model(
-        model.to_onnx(), _labelled(data, "valid", model.record.names, cfg), device, "darknet", iou_thresh, points
-    )
+    dataset = read_labelled_set(data, "valid", model.record.names)
+    scores = score_model(model.to_onnx(), dataset, device, "darknet", iou_thresh, points)
     click.echo(map_report(scores, thresh), nl=False)
+
+
+@_darknet_command("valid", "data", "cfg", "weights")
+@click.option("-out", metavar="NAME", help="How the files' names start.")
+@_device
+def valid(data: Path, cfg: Path, weights: Path, out: str | None, device: Device) -> None:
+    """Write the `valid` list's detections into the `results` folder, in VOC's form or, with eval=coco, COCO's.
+
+    \b
+    Example:
+      bindweed detector valid coco.data yolov4.cfg yolov4.weights
+    """
+    from bindweed_cli.detect.darknet_commands.submission import Submission
+
+    model = read_model(data, cfg, weights)
+    submission = Submission(DataFile(data), model.record.names, out)
+    count = len(submission.photos)
+    detector, start = open_detector(model, device, threads_for(count)), time.monotonic()
+    click.echo(reports.head_lines(model.network), nl=False)
+    submission.write(list(with_progress(submission.detect(detector), count, "Detecting")))
+    tell(f"Total Detection Time: {time.monotonic() - start:f} Seconds")
+
+
+@_darknet_command("recall", "data", "cfg", "weights")
+@_device
+def recall(data: Path, cfg: Path, weights: Path, device: Device) -> None:
+    """Count the `valid` list's labels that a box of any class finds. As in Darknet, this goes to standard error.
+
+    \b
+    Example:
+      bindweed detector recall obj.data net.cfg net.weights
+    """
+    from bindweed_cli.detect.darknet_commands.recall import running_recall
+
+    model = read_model(data, cfg, weights, any_names=True)
+    dataset = read_labelled_set(data, "valid", model.record.names)
+    detector = open_detector(model, device, threads_for(len(dataset.photos)), letterbox=False)
+    for line in running_recall(detector, dataset):
+        tell(line)
 
 
 @_darknet_command("calc_anchors", "data")
@@ -208,37 +228,18 @@ def calc_anchors(data: Path, count: int, width: int, height: int, seed: int) -> 
     Example:
       bindweed detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
     """
-    dataset = _READER.load([data], "train")
-    sizes = box_sizes(dataset, (width, height), letterbox=False)
-    anchors = find_anchors(sizes, count, seed=seed)
-    pairs = (
-        [f"{w:3d},{h:3d}" for w, h in whole_pixels(anchors)]
-        if width > 32
-        else [f"{w:2.4f},{h:2.4f}" for w, h in anchors]
-    )
-    counts = np.bincount(
-        dataset.labels.classes,
-        minlength=max(len(dataset.names), DataFile(data).section.integer("classes", 1, most=10_000)),
-    )
-    counters = "counters_per_class = " + ", ".join(map(str, counts))
-    replace_own("counters_per_class.txt", counters.encode(), b"counters_per_class")
-    replace_own("anchors.txt", ", ".join(pairs).encode(), b",")
-    click.echo(
-        f" num_of_clusters = {count}, width = {width}, height = {height} \n read labels from "
-        f"{len(dataset.photos)} images \n"
-        f" loaded \t image: {len(np.unique(dataset.labels.photos))} \t box: {len(sizes)}\n all loaded. "
-        "\n\n calculating k-means++ ...\n\n"
-        f"{counters}\n\n avg IoU = {100 * average_iou(sizes, anchors):2.2f} % \n\n"
-        f"Saving anchors to the file: anchors.txt \nanchors = {', '.join(pairs)}"
-    )
+    from bindweed_cli.detect.darknet_commands.anchors import calculate_anchors
+
+    click.echo(calculate_anchors(data, count, (width, height), seed))
 
 
-@_darknet_command("train", "data", "cfg", "[weights]")
+@_darknet_command("train", "data", "cfg")
+@click.argument("weights", type=options.PATH, required=False)
 @click.option("-clear", is_flag=True, help="Start from iteration 0, whatever the weights have seen.")
 @click.option("-map", "with_map", is_flag=True, help="Score the `valid` list as it goes, and keep _best.weights.")
 @click.option("-mAP_epochs", "map_epochs", type=options.POSITIVE, default=4)
 @click.option("-iou_thresh", type=options.FRACTION, default=0.5)
-@click.option("-thresh", type=options.FRACTION, default=0.25)
+@_thresh
 @click.option("-chart", type=options.PATH, help="Draw the loss here.  [default: chart.png]")
 @_device
 @options.seed
@@ -251,13 +252,18 @@ def train(
     Example:
       bindweed detector train obj.data net.cfg yolov4-tiny.conv.29 -map
     """
+    from dataclasses import replace
+
+    from bindweed_cli.darknet.network import read_network
+    from bindweed_cli.model.locating import class_names
+    from bindweed_cli.scoring.darknet_report import map_report
     from bindweed_cli.training.darknet_run import DarknetRun  # the other commands need no torch
 
     network, settings = read_network(cfg), DataFile(data)
     network.require_heads()
     names = class_names(network, settings.file("names"))
-    dataset = _labelled(data, "train", names, cfg)
-    valid = _labelled(data, "valid", names, cfg) if with_map else None
+    dataset = read_labelled_set(data, "train", names)
+    valid = read_labelled_set(data, "valid", names) if with_map else None
     run = DarknetRun(
         network, settings, replace(dataset, labels=dataset.labels.clipped()), valid, weights, clear=clear, **schedule
     )

@@ -30,7 +30,7 @@ COMMANDS = {
     "survey": "Map the plants of a mosaic or of drone photos.",
     "prescribe": "Turn a survey into a spray map.",
     "spray": "Time a sprayer's valves from a camera.",
-    "data": "Check, convert or split a labelled set.",
+    "data": "Check, convert, split or outline a labelled set.",
     "detector": "Darknet's test, demo, map, valid, recall, calc_anchors and train.",
     "partial": "Darknet's partial: cut a backbone from weights.",
     "doctor": "Show versions, working devices and conflicts.",
@@ -61,7 +61,7 @@ class _Bindweed(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, darknet_words.command_first(args, COMMANDS))
+        return super().parse_args(ctx, darknet_words.spelt_out(darknet_words.command_first(args, COMMANDS)))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -2,14 +2,15 @@ from pathlib import Path
 
 import click
 
-from bindweed_cli.commands import options
+from bindweed_cli.commands import darknet_words, options
 from bindweed_cli.commands.console import tell
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.outputs import replace_own
+from bindweed_cli.core.outputs import OutputFile
 from bindweed_cli.darknet.network import read_network
-from bindweed_cli.darknet.weights import SIGNATURE, read_weights
+from bindweed_cli.darknet.weights import read_weights
 
 
+@darknet_words.with_other_flags
 @click.command("partial")
 @click.argument("cfg", type=options.PATH)
 @click.argument("weights", type=options.PATH)
@@ -26,9 +27,10 @@ def command(cfg: Path, weights: Path, out: Path, layers: int) -> None:
     if layers > len(network.layers):
         raise BindweedError(f"{cfg} has only {len(network.layers)} layers.")
     backbone = read_weights(weights, network, backbone=True).first(layers)
-    if lacking := [index for index in network.convolutions if index < layers and index not in backbone.convolutions]:
+    lacking = [index for index in network.convolutions if index < layers and index not in backbone.convolutions]
+    if lacking:
         raise BindweedError(f"{weights} ends before layer {lacking[0]}, so N can be {lacking[0]} at most.")
     if out.exists() and out.samefile(weights):
         raise BindweedError(f"Writing to {out} would lose its other layers. Choose another name.")
-    replace_own(out, backbone.to_bytes(), SIGNATURE)
+    OutputFile(out, "partial").write(backbone.to_bytes())
     tell(f"Saving weights to {out}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from bindweed_cli.core import limits
 from bindweed_cli.darknet import head_rules
 from bindweed_cli.darknet.cfg import Section
-from bindweed_cli.darknet.earlier import Earlier as Earlier
+from bindweed_cli.darknet.earlier import Earlier
 from bindweed_cli.darknet.layers import (
     ACTIVATIONS,
     INPUT,

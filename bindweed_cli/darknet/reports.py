@@ -10,12 +10,16 @@ from bindweed_cli.darknet.network import Network
 from bindweed_cli.imaging.photo_files import Size
 
 JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
-JSON_SIGNATURE = b'"frame_id"'
 _LAYER_TYPES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}
 _JSON_OBJECT = (
     '  {"class_id":%d, "name":%s, "relative_coordinates":'
     '{"center_x":%.6f, "center_y":%.6f, "width":%.6f, "height":%.6f}, "confidence":%.6f}'
 )
+
+
+def shown(boxes: Boxes, names: Names) -> Boxes:
+    """Leave out the classes whose name begins `dont_show`."""
+    return boxes[np.array([not name.startswith("dont_show") for name in names])[boxes.classes]]
 
 
 def json_frame(number: int, path: str, boxes: Boxes, names: Names) -> str:
@@ -26,11 +30,13 @@ def json_frame(number: int, path: str, boxes: Boxes, names: Names) -> str:
     return f'{{\n "frame_id":{number}, \n "filename":{json.dumps(path)}, \n "objects": [ \n{objects}\n ] \n}}'
 
 
+def head_lines(network: Network) -> str:
+    types = {index: _LAYER_TYPES[network.sections[index].kind] for index in network.heads}
+    return "".join(f" Detection layer: {index} - type = {number} \n" for index, number in types.items())
+
+
 def photo_heading(network: Network, path: str, milliseconds: float) -> str:
-    layers = (
-        f" Detection layer: {index} - type = {_LAYER_TYPES[network.sections[index].kind]} \n" for index in network.heads
-    )
-    return f"{''.join(layers)}{path}: Predicted in {milliseconds:f} milli-seconds.\n"
+    return f"{head_lines(network)}{path}: Predicted in {milliseconds:f} milli-seconds.\n"
 
 
 def text_lines(boxes: Boxes, names: Names, size: Size, *, with_boxes: bool) -> str:

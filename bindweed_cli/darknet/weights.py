@@ -16,8 +16,6 @@ from bindweed_cli.darknet.network import Network
 
 Version = tuple[int, int, int]
 _CURRENT: Version = (0, 2, 5)
-SIGNATURE = struct.pack("<3iQ", *_CURRENT, 0)
-"""How a backbone file starts."""
 
 
 class ConvolutionWeights(NamedTuple):

@@ -1,0 +1,48 @@
+"""What DATA, CFG and WEIGHTS stand for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from bindweed_cli.core.errors import notes
+from bindweed_cli.core.names import Names, numbered
+from bindweed_cli.darknet.data_file import DataFile, read_given_names
+from bindweed_cli.darknet.network import Network, read_network
+from bindweed_cli.darknet.weights import read_weights
+from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.model.locating import DarknetModel, class_names, names_file_of
+from bindweed_cli.model.record import Record
+from bindweed_cli.model.session import Device
+
+READER = Reader(clip=False, missing_is_empty=True)
+
+
+def read_model(data: Path, cfg: Path, weights: Path, *, any_names: bool = False) -> DarknetModel:
+    """Read a model that sees Darknet's pixels. With `any_names`, too many or too few are only noted."""
+    network = read_network(cfg)
+    network.require_heads()
+    names_file = DataFile(data).file("names") or names_file_of(cfg, network.classes)
+    names = _cut_or_filled_names(network, names_file) if any_names and names_file else class_names(network, names_file)
+    return DarknetModel(network, read_weights(weights, network), Record.of(network, names)).as_darknet_runs_it()
+
+
+def open_detector(
+    model: DarknetModel, device: Device, threads: int | None = None, *, letterbox: bool | None = None
+) -> Detector:
+    """`letterbox` overrules the cfg."""
+    if letterbox is not None:
+        model = replace(model, record=replace(model.record, letterbox=letterbox))
+    return Detector(model.to_onnx(), model.network.source, device, threads)
+
+
+def read_labelled_set(data: Path, split: str, names: Names) -> Dataset:
+    """Read a list's photos and labels. As in Darknet, a label's number is its class, whatever the names are."""
+    return replace(READER, names=names).load([data], split).with_pixels()
+
+
+def _cut_or_filled_names(network: Network, path: Path) -> Names:
+    given = read_given_names(path)
+    if len(given) != network.classes:
+        notes.warning(f"{path} names {len(given)} classes, but {network.source} has {network.classes}.")
+    return given[: network.classes] + numbered(network.classes)[len(given) :]
