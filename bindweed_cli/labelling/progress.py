@@ -14,7 +14,7 @@ from bindweed_cli.labelling.rounds import Round, Teacher
 from bindweed_cli.scoring.scores import SCORE_FLOOR, score
 
 Trend = Literal["unknown", "rising", "level"]
-_LEAST_PHOTOS, _LEAST_GAIN, _FEWER_PLANTS = 3, 0.02, 0.75
+_LEAST_PHOTOS, _LEAST_GAIN, _FEWER_PLANTS = 5, 0.02, 0.75
 _SHOWN_ROUNDS = 6
 
 

@@ -18,9 +18,10 @@ CLUMP = -2
 """The class of a draft that is only a clump of vegetation."""
 
 SAME_PLANT = 0.45  # IoU
-_FAINT, _WORTH_ASKING, _LIKELY = 0.02, 0.15, 0.25  # the model's scores
+_FAINT, _WORTH_ASKING, _LIKELY, _WORTH_ASKING_AGAIN = 0.02, 0.15, 0.25, 0.35  # the model's scores
 _PART_OF_A_PLANT, _CLUMP_EXPLAINED = 0.8, 0.35  # shares of a draft's box inside others
 _MOST_DRAFTS = 300
+_SOMEWHAT_GREEN = 0.05  # a box's mean excess green
 _NEIGHBOURS, _NEAR = 5, 2.0
 
 
@@ -70,18 +71,27 @@ def questions(drafts: Drafts, sheet: Sheet) -> list[Question]:
     if sheet.stage == "done":
         return []
     boxes = drafts.boxes[_are_open(drafts, sheet)]
-    is_clump, sides = boxes.classes == CLUMP, np.sqrt(area(boxes.xyxy))
     if sheet.stage == "earlier":  # the surest first: these are likely mistakes
-        urgency = np.where(is_clump, np.minimum(4 * sides, 0.7), boxes.scores)
+        urgency = np.where(boxes.classes == CLUMP, np.minimum(4 * np.sqrt(area(boxes.xyxy)), 0.7), boxes.scores)
         boxes, urgency = boxes[urgency > _LIKELY], urgency[urgency > _LIKELY]
     else:
-        urgency = np.where(is_clump, 0.7, 1 - np.abs(boxes.scores - _LIKELY))
+        if sheet.stage == "named":  # each new model has faint drafts of its own, which would never end
+            boxes = boxes[boxes.scores > _WORTH_ASKING_AGAIN]
+        urgency = np.where(boxes.classes == CLUMP, 0.7, 1 - np.abs(boxes.scores - _LIKELY))
     columns = boxes_in(boxes), boxes.classes.tolist(), boxes.scores.tolist(), urgency.tolist(), _traits(boxes).tolist()
     asked = [
         Question(id_of(box), box, _guess(drafts, class_id, score), need, tuple(traits))
         for box, class_id, score, need, traits in zip(*columns, strict=True)
     ]
     return asked + _doubted_labels(drafts, sheet)
+
+
+def unexplained(drafts: Drafts, sheet: Sheet) -> Boxes:
+    """Box the green that has no label. It may be a plant that was missed, or one whose draft was only a poor box."""
+    green = drafts.boxes[drafts.boxes.columns["green"] > _SOMEWHAT_GREEN]
+    corners = np.vstack([green.xyxy, drafts.clumps.xyxy])
+    boxes = Boxes.of(corners, np.zeros(len(corners)))
+    return boxes[_share_inside(boxes, sheet.labels).sum(axis=1) < _CLUMP_EXPLAINED]
 
 
 def _guess(drafts: Drafts, class_id: int, score: float) -> int | None:

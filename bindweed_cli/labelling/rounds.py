@@ -8,14 +8,20 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from msgspec import Struct
 
+from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.names import Names, format_names
+from bindweed_cli.core.names import Names
+from bindweed_cli.datasets.coco import format_coco
+from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.imaging.photo_files import read_header
 from bindweed_cli.labelling.decisions import Sheet
-from bindweed_cli.labelling.labelled_set import MODEL_FOLDER, NAMES_FILE
+from bindweed_cli.labelling.labelled_set import MODEL_FOLDER
 from bindweed_cli.labelling.project import Project
 from bindweed_cli.model.session import Device
 
@@ -48,6 +54,7 @@ class Lesson:
                 for number, sheet in enumerate(project.sheets)
                 if sheet.stage != "new" and not project.sources[number].is_held_out and number not in unreadable
             }
+        self.unsure: dict[int, Boxes] = {}  # parts of unfinished photos, which must not be taught as soil
         self.plants = sum(len(sheet.named) for sheet in self.sheets.values())
         self.checksum = zlib.crc32(repr((self.names, [sheet.text for sheet in self.sheets.values()])).encode())
 
@@ -128,15 +135,20 @@ class Teacher:
         return ["--init", last[0]] if last and not self._first_cfg else []
 
     def _lay_out(self, lesson: Lesson, numbers: Sequence[int], folder: Path) -> None:
+        """Write a COCO set, whose crowd marks tell `train` to learn nothing from a place."""
         folder.mkdir()
-        (folder / NAMES_FILE).write_bytes(format_names(lesson.names).encode())
-        for number in numbers:
-            photo = Path(self._project.sources[number].path).absolute()
-            (folder / f"{number}.txt").write_text(lesson.sheets[number].text)
+        photos = [Path(self._project.sources[number].path).absolute() for number in numbers]
+        files = [f"{number}{photo.suffix}" for number, photo in zip(numbers, photos, strict=True)]
+        for photo, file in zip(photos, files, strict=True):
             try:
-                (folder / f"{number}{photo.suffix}").symlink_to(photo)
+                (folder / file).symlink_to(photo)
             except OSError:  # Windows and memory cards have no links
-                shutil.copyfile(photo, folder / f"{number}{photo.suffix}")
+                shutil.copyfile(photo, folder / file)
+        plants = Annotations.gather([lesson.sheets[number].labels for number in numbers])
+        unsure = Annotations.gather([lesson.unsure.get(number, Boxes.of()) for number in numbers])
+        labels = Annotations.merge([plants, replace(unsure, crowd=np.ones(len(unsure), bool))]).by_photo()
+        sizes = [read_header(photo).size for photo in photos]
+        (folder / "labels.json").write_text(format_coco(Dataset("", lesson.names, [], labels), files, sizes))
 
     def _train(self, arguments: Sequence[object]) -> None:
         last_line = ""

@@ -17,7 +17,7 @@ from bindweed_cli.labelling.drafting import Drafter, load_on_one_core
 from bindweed_cli.labelling.labelled_set import MODEL_FOLDER
 from bindweed_cli.labelling.progress import Examiner
 from bindweed_cli.labelling.project import Project
-from bindweed_cli.labelling.questions import SAME_PLANT, questions
+from bindweed_cli.labelling.questions import SAME_PLANT, questions, unexplained
 from bindweed_cli.labelling.rounds import STEPS, Lesson, Teacher
 from bindweed_cli.model.locating import locate_model
 from bindweed_cli.model.session import Device
@@ -80,7 +80,7 @@ class Session:
         photos = str(self.project.photos) if self.project.photos.is_dir() else out
         return {
             "count": shlex.join(["bindweed", "count", photos, "--model", model, "--out", "counts.csv"]),
-            "train": shlex.join(["bindweed", "train", out, "--init", model, "--out", "final-model", "--minutes", "10"]),
+            "train": shlex.join(["bindweed", "train", out, "--init", model, "--out", "final_model", "--minutes", "10"]),
         }
 
     def answer(self, answers: Sequence[Answer], finish: int | None = None) -> None:
@@ -111,7 +111,13 @@ class Session:
 
     def teach(self) -> None:
         """Train one round on the decisions so far, and draft with its model from then on."""
-        self.teacher.teach(Lesson(self.project, self.drafter.failures))
+        lesson = Lesson(self.project, self.drafter.failures)
+        for number, sheet in lesson.sheets.items():
+            if not sheet.is_finished and number not in self.drafter.drafts:
+                self.drafter.draft(number)
+            if not sheet.is_finished and number in self.drafter.drafts:
+                lesson.unsure[number] = unexplained(self.drafter.drafts[number], sheet)
+        self.teacher.teach(lesson)
         self._take_newest_model()
 
     def copy_next(self) -> bool:

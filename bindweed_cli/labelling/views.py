@@ -12,7 +12,7 @@ from bindweed_cli.labelling.rounds import LEAST_PLANTS
 from bindweed_cli.labelling.session import Session
 
 Json = dict[str, Any]
-_UNSEEN_SHOWN = 6
+_UNSEEN_SHOWN = 8
 
 
 def status(session: Session) -> Json:

@@ -21,7 +21,7 @@ from bindweed_cli.labelling.pictures import Pictures, window_around
 from bindweed_cli.labelling.progress import Progress
 from bindweed_cli.labelling.project import Project
 from bindweed_cli.labelling.questions import Drafts, Guesser, questions
-from bindweed_cli.labelling.rounds import Lesson, Round
+from bindweed_cli.labelling.rounds import Lesson, Round, Teacher
 from bindweed_cli.labelling.session import Answer, Session
 
 NAMES = ("beet", "vine")
@@ -297,6 +297,27 @@ def test_the_score_is_maps_own_on_held_out_ground_that_was_never_trained_on(bind
     assert progress.curve == ((40, pytest.approx(expected)),) and expected > 0
 
 
+def test_a_round_takes_only_the_users_boxes_as_plants_and_no_unlabelled_green_as_soil(photos, monkeypatch):
+    session, sets = drafted(opened(photos)), []
+    missed, *others = views.photo(session, 0)["boxes"]
+    session.answer([Answer(0, one["id"], one["box"], 1) for one in others])
+    session.answer([Answer(0, one.id, one.box, NOT_A_PLANT) for one in session.drafter.questions(0)])
+    session.answer([Answer(2, "a", BOX, 0)], finish=2)
+
+    def train(teacher, arguments):
+        sets.append(Reader().load(arguments[:1]))
+        raise BindweedError("seen")
+
+    monkeypatch.setattr(Teacher, "_train", train)
+    with pytest.raises(BindweedError, match="seen"):
+        session.teach()
+    assert len(sets[0].photos) == 2
+    named, finished = (sets[0].labels.of_photo(index) for index in range(2))
+    np.testing.assert_allclose(named[~named.crowd].xyxy, [one["box"] for one in others], atol=1e-5)
+    assert iou(named[named.crowd].xyxy, np.array(missed["box"])).max() > 0.99
+    assert finished.crowd.tolist() == [False]
+
+
 def test_a_round_is_due_for_new_labels_and_a_failed_one_leaves_the_last_model(photos):
     session = opened(photos)
     teacher, plants = session.teacher, [Answer(0, str(number), BOX, 0) for number in range(8)]
@@ -322,7 +343,7 @@ def test_a_round_is_due_for_new_labels_and_a_failed_one_leaves_the_last_model(ph
         (5, ((50, 0.4), (100, 0.5)), "rising"),
         (5, ((20, 0.1), (50, 0.5), (100, 0.51)), "level"),
         (5, ((90, 0.1), (100, 0.5)), "unknown"),
-        (2, ((50, 0.4), (100, 0.5)), "unknown"),
+        (4, ((50, 0.4), (100, 0.5)), "unknown"),
     ],
 )
 def test_the_trend_needs_enough_photos_and_a_real_growth_in_labels(photos, curve, trend):

@@ -23,7 +23,9 @@ function route() {
 }
 
 function showProblems() {
-  const problems = unreachable ? [failure || unreachable] : [failure, ...shared.status.problems];
+  const saved = shared.hasLostAction ? "What you did after it stopped was not saved." : "All your work is saved.";
+  const problems = unreachable ? [`${unreachable} ${saved}`] : [failure, ...shared.status.problems];
+  $("main").inert = $("footer").inert = Boolean(unreachable);
   $("#problem").textContent = problems.filter(Boolean).join("\n");
   $("#problem").hidden = !$("#problem").textContent;
 }
@@ -62,7 +64,7 @@ function classButton(classId) {
 async function poll() {
   try {
     const status = await read("status"), before = shared.status;
-    unreachable = "";
+    [unreachable, shared.hasLostAction] = ["", false];
     shared.onStatus(status);
     if (!before || before.names.length !== status.names.length) await route();
     else await screen.tick(status.revision !== before.revision);
@@ -137,7 +139,7 @@ function press(event) {
 }
 
 addEventListener("keydown", (event) => {
-  if (shared.status && !$("dialog[open]") && !event.target.matches("input") && press(event)) event.preventDefault();
+  if (shared.status && !unreachable && !$("dialog[open]") && !event.target.matches("input") && press(event)) event.preventDefault();
 });
 // A clicked button does not take the focus, so that Enter still accepts.
 addEventListener("mousedown", (event) => event.target.closest("header, footer, .bar button, h3 button") && event.preventDefault());

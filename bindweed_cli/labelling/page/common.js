@@ -4,7 +4,7 @@ export const NOT_A_PLANT = -1;
 // Okabe and Ito's colours without their green. Boxes carry their class's number too.
 const COLOURS = ["#56b4e9", "#ffa726", "#ee96cf", "#f0e442", "#ffffff", "#8f9bff", "#ff7a50"];
 
-export const shared = { status: null, onStatus() {}, onFailure() {} };
+export const shared = { status: null, hasLostAction: false, onStatus() {}, onFailure() {} };
 export const $ = (selector) => document.querySelector(selector);
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
@@ -41,7 +41,7 @@ export function setFooter(hint, action) {
 async function call(path, options) {
   const response = await fetch(path, options).catch(() => null);
   if (!response || response.status === 403) {
-    throw new Error("bindweed has stopped, and what you did until then is saved. To carry on, run the same command and open the address that it prints.");
+    throw new Error("bindweed has stopped. To carry on, run the same command and open the address that it prints.");
   }
   const answer = await response.json().catch(() => ({ error: "bindweed could not do that. Its terminal may say why." }));
   if (!response.ok) throw new Error(answer.error);
@@ -77,6 +77,7 @@ export async function read(path) {
 
 export function save(answers, finish = null) {
   return send("answers", { answers, finish }).catch((error) => {
+    shared.hasLostAction = true;
     shared.onFailure(`Your last action was not saved. ${error.message}`);
   });
 }

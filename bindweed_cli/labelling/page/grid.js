@@ -31,7 +31,7 @@ export async function show(newKind = kind) {
   $("#groups").replaceChildren(...groups.flatMap((group) => [heading(group), element("div", { className: "tiles" }, ...group.map(tile))]));
   choose(plants[0]);
   showEmpty(page.is_drafting);
-  const waiting = `${plural(page.open, kind === "check" ? "likely mistake" : "draft")}. Point at a wrong guess, and press the right key`;
+  const waiting = `${plural(page.open, kind === "check" ? "likely mistake" : "draft")}. Point, and press a key to correct one`;
   setFooter(plants.length ? waiting : "", plants.length ? "Accept page" : null);
   isLoading = false;
   preload(page.plants, load);
@@ -50,6 +50,7 @@ const rank = (plant) => (plant.class_id === NOT_A_PLANT ? 2e4 : plant.class_id) 
 function heading(group) {
   const { class_id: classId, is_draft: isDraft } = group[0];
   let note = kind === "check" ? "these have no label yet" : "the model’s guess";
+  if (classId === NOT_A_PLANT) note = "or only part of one, the model guesses";
   if (!isDraft) note = "labelled so, but in doubt";
   const others = [...shared.status.names.keys()].slice(0, 9).concat(NOT_A_PLANT).filter((other) => other !== classId);
   const buttons = others.map((other) => {

@@ -5,7 +5,7 @@ import { $, boxOf, element, keyOf, nameOf, plural, read, shared } from "./common
 const TRENDS = {
   rising: "Yes. The score is still rising.",
   level: "Not lately. Photos of other ground, light or growth stages may help more.",
-  unknown: "Too early to tell. That takes three finished held-out photos, and models from fewer and from more plants.",
+  unknown: "Too early to tell. That takes five finished held-out photos, and models from fewer and from more plants.",
 };
 let shown = "";
 
