@@ -17,6 +17,7 @@ __all__ = [
     "load",
     "read_photo",
     "score",
+    "tiled",
 ]
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from bindweed_cli.core.errors import BindweedError
     from bindweed_cli.core.masks import Masks
     from bindweed_cli.detect.detector import Detector, load
-    from bindweed_cli.detect.tiles import TiledDetector
+    from bindweed_cli.detect.tiles import TiledDetector, tiled
     from bindweed_cli.imaging.images import read_photo
     from bindweed_cli.scoring.scores import Scores, score
     from bindweed_cli.spray.sprayer import Boom, Sprayer
@@ -41,6 +42,7 @@ else:
         "load": "detect.detector",
         "read_photo": "imaging.images",
         "score": "scoring.scores",
+        "tiled": "detect.tiles",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,129 +1,23 @@
-"""Large photos, a window at a time."""
+"""Large photos, a window at a time, at a scale that is given or found."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from math import ceil
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Boxes, Flags, Floats, area, iou, mutual_best
-from bindweed_cli.core.groups import Groups
-from bindweed_cli.core.masks import Leaves, Masks
+from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.core.masks import Masks
 from bindweed_cli.detect.detector import AnyDetector as AnyDetector
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.detect.scale import Scale
+from bindweed_cli.detect.tiling import Tiling as Tiling
+from bindweed_cli.detect.tiling import Window as Window
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.model.families import FAMILIES
-from bindweed_cli.model.record import Record
 
-Window = tuple[int, int, int, int]
-"""Left, top, right and bottom, in pixels."""
-
-_SAME_PLANT = 0.4
-_NEAR_SEAM = 0.03  # of the overlap
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """Overlapping windows over a picture, row by row."""
-
-    size: Size
-    overlap: int
-    columns: list[tuple[int, int]]
-    rows: list[tuple[int, int]]
-    one_class: bool = True  # a plant that two windows name differently is still one plant
-
-    @staticmethod
-    def over(size: Size, scale: float, record: Record, overlap: int | None = None) -> "Tiling":
-        """Plan windows for a picture that the network sees `scale` times as large. `overlap` is in network pixels."""
-        shared = max(1, round(min(overlap or max(record.size) / 2, min(record.window) / 3) / scale))
-        # Starts on the network's own grid show a plant to both windows alike.
-        unit = record.stride / scale
-
-        def spans(length: int, most: float) -> list[tuple[int, int]]:
-            count = 1 if length <= most else ceil((length - shared) / max(most - shared - unit, unit, 1))
-            steps = (np.arange(count) * (length - shared) / count / unit).round()
-            starts = sorted(set((steps * unit).round().astype(int).tolist()))
-            return list(zip(starts, [*(min(start + shared, length) for start in starts[1:]), length], strict=True))
-
-        columns, rows = (spans(length, most / scale) for length, most in zip(size, record.window, strict=True))
-        return Tiling(size, shared, columns, rows, FAMILIES[record.family].is_ours)
-
-    @property
-    def windows(self) -> list[Window]:
-        return [(left, top, right, bottom) for (top, bottom), (left, right) in product(self.rows, self.columns)]
-
-    def merge(self, found: Sequence[Boxes]) -> Boxes:
-        """Join each window's boxes, in its own fractions, into the picture's: every plant once, and whole.
-
-        Only boxes of different windows are ever joined, and only by the ground that both windows saw.
-        """
-        windows = np.array(self.windows, np.float64)
-        owners = np.repeat(np.arange(len(found)), [len(boxes) for boxes in found])
-        boxes, own = Boxes.merge(found), windows[owners]
-        xyxy = boxes.xyxy.clip(0, 1) * np.tile(own[:, 2:] - own[:, :2], 2) + np.tile(own[:, :2], 2)
-        is_cut = ((np.abs(xyxy - own) < _NEAR_SEAM * self.overlap) & (own != (0, 0, *self.size))).any(axis=1)
-        starts, groups = np.searchsorted(owners, np.arange(len(found) + 1)), Groups(len(boxes))
-        seen_better = np.zeros(len(boxes), bool)
-        for pair in self._neighbours():
-            common = np.append(windows[pair, :2].max(axis=0), windows[pair, 2:].min(axis=0))
-            members = [np.arange(starts[one], starts[one + 1]) for one in pair]
-            first, second = (rows[area(_inside(xyxy[rows], common)) > 0] for rows in members)
-            for rows, other in ((first, pair[1]), (second, pair[0])):
-                seen_better[rows] |= is_cut[rows] & self._well_inside(xyxy[rows], windows[other])
-            if len(first) and len(second):
-                overlap = iou(_inside(xyxy[first], common)[:, None], _inside(xyxy[second], common))
-                if not self.one_class:
-                    overlap *= boxes.classes[first, None] == boxes.classes[second]
-                ours, theirs = mutual_best(overlap, _SAME_PLANT)
-                for one, other in zip(first[ours].tolist(), second[theirs].tolist(), strict=True):
-                    groups.join(one, other)
-        merged = _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better)
-        return merged[np.argsort(-merged.scores, kind="stable")]
-
-    def stitch(self, parts: Sequence[Leaves]) -> Leaves:
-        """Join each window's leaves into the picture's. The seam runs along the middle of each overlap."""
-        cells = np.tile(np.divide(parts[0].extent, self.windows[0][2:]), 2)  # per pixel of the picture
-        places = (np.array(self.windows) * cells).round().astype(int)
-        width, height = places[-1, 2:].clip(1).tolist()
-        odds, kinds = np.zeros((height, width), np.uint8), np.zeros((height, width), parts[0].kinds.dtype)
-        seam = int(self.overlap * cells[0] / 2)
-        for part, (left, top, right, bottom) in zip(parts, places.tolist(), strict=True):
-            x, y = seam * bool(left), seam * bool(top)
-            fitted = part.resized((max(1, right - left), max(1, bottom - top)))
-            odds[top + y : bottom, left + x : right] = fitted.odds[y:, x:]
-            kinds[top + y : bottom, left + x : right] = fitted.kinds[y:, x:]
-        return Leaves(odds, kinds, (width, height))
-
-    def _neighbours(self) -> list[list[int]]:
-        rows, columns = len(self.rows), len(self.columns)
-        return [
-            [row * columns + column, (row + down) * columns + column + across]
-            for row, column, (down, across) in product(range(rows), range(columns), ((0, 1), (1, -1), (1, 0), (1, 1)))
-            if row + down < rows and 0 <= column + across < columns
-        ]
-
-    def _well_inside(self, xyxy: Floats, window: Floats) -> Flags:
-        room = (xyxy - window) * (1, 1, -1, -1) - _NEAR_SEAM * self.overlap * (window != (0, 0, *self.size))
-        return room.min(axis=1, initial=0) >= 0
-
-
-def _inside(xyxy: Floats, window: Floats) -> Floats:
-    return xyxy.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
-
-
-def _one_box_each(boxes: Boxes, groups: Groups, is_cut: Flags, seen_better: Flags) -> Boxes:
-    """Take each group's best whole box or, where every window cut the plant, the box around the pieces."""
-    group = groups.numbers()
-    order = np.lexsort((-boxes.scores, is_cut, group))
-    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
-    best, ordered = order[starts], boxes.xyxy[order]
-    around = np.hstack([np.minimum.reduceat(ordered[:, :2], starts), np.maximum.reduceat(ordered[:, 2:], starts)])
-    merged = replace(boxes[best], xyxy=np.where(is_cut[best, None], around, boxes.xyxy[best]))
-    # A lone fragment goes if another window saw all of its ground, and more, without finding it.
-    return merged[~(seen_better[best] & (np.bincount(group) == 1))]
+Look = TypeVar("Look", Boxes, Masks)
 
 
 class TiledDetector(AnyDetector):
@@ -155,5 +49,52 @@ class TiledDetector(AnyDetector):
         return tiling, [(self.detector.at_size(np.array(size_of(part)) * self._scale), part) for part in parts]
 
 
-def tiled(detector: Detector, tile: int | None) -> AnyDetector:
-    return TiledDetector(detector, tile) if tile else detector
+class ScaleFindingDetector(AnyDetector):
+    """Looks at a photo whole and then, where plants seem too small, in tiles for as long as the model grows surer."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector, self.record, self.has_masks = detector, detector.record, detector.has_masks
+        self.batch_size = detector.batch_size
+
+    def needed_size(self, photo: Size) -> Size:
+        return self.detector.needed_size(photo)
+
+    def _detect(self, pictures: list[Picture], threshold: float) -> list[Boxes]:
+        floor, found = min(threshold, self.record.threshold), []  # the scale must not depend on the threshold
+        for picture, first in zip(pictures, self.detector.batch(pictures, floor), strict=True):
+            boxes = self._best_look(picture, first, lambda tiles, pixels: tiles(pixels, floor), lambda boxes: boxes)
+            found.append(boxes.where(boxes.scores > threshold))
+        return found
+
+    def _segment(self, picture: Picture, threshold: float) -> Masks:
+        floor = min(threshold, self.record.threshold)
+        first = self.detector.segment(picture, floor)
+        masks = self._best_look(
+            picture, first, lambda tiles, pixels: tiles.segment(pixels, floor), lambda one: one.boxes
+        )
+        return replace(masks, boxes=masks.boxes.where(masks.boxes.scores > threshold), size=picture.size)
+
+    def _best_look(
+        self,
+        picture: Picture,
+        best: Look,
+        look: Callable[[AnyDetector, Image], Look],
+        boxes_of: Callable[[Look], Boxes],
+    ) -> Look:
+        scale, (width, height) = Scale(picture.pixels, picture.size, self.record), self.needed_size(picture.size)
+        zoom = scale.closer(boxes_of(best), 1)
+        while zoom:
+            pixels = picture.at_least((round(width * zoom), round(height * zoom)))
+            network_pixels = zoom * max(width, height) / max(size_of(pixels))  # for each of these
+            closer = look(TiledDetector(self.detector, max(self.record.size) / network_pixels), pixels)
+            if scale.sureness(boxes_of(closer)) <= scale.sureness(boxes_of(best)):
+                break
+            best, zoom = closer, scale.closer(boxes_of(closer), zoom)
+        return best
+
+
+def tiled(detector: Detector, tile: float | None = None) -> AnyDetector:
+    """Return a detector at this tile's scale or, without one and for our own models, at one that it finds."""
+    if tile:
+        return TiledDetector(detector, tile)
+    return ScaleFindingDetector(detector) if detector.family.is_ours else detector

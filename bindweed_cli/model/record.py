@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import InitVar, asdict, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
 from bindweed_cli.core.errors import BindweedError
@@ -34,13 +34,6 @@ class Record:
     wiener: int = 1  # the side of the filter's window; 1 changes nothing
     grey: bool = False  # it was trained on photos without colour
     fixed_input: bool = False  # the network takes no other size
-    as_darknet: InitVar[bool] = False
-    two_stage: InitVar[bool] = False
-
-    def __post_init__(self, as_darknet: bool, two_stage: bool) -> None:
-        if as_darknet or two_stage:
-            object.__setattr__(self, "family", "darknet" if as_darknet else "twostage")
-        object.__setattr__(self, "two_stage", self.family == "twostage")
 
     @property
     def window(self) -> Size:

@@ -11,7 +11,7 @@ import bindweed_cli
 from bindweed_cli import Boxes
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.model import record
 
 TWO = Tiling((1120, 640), 160, [(0, 640), (480, 1120)], [(0, 640)])
@@ -85,7 +85,8 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
     assert many_seams == pytest.approx(no_seams, abs=0.02)
 
 
-def test_a_small_plant_in_a_large_photo_needs_tiles(bindweed):
+@pytest.mark.parametrize("tile", [(), ("--tile", 512)])
+def test_a_small_plant_in_a_large_photo_is_found(bindweed, tile):
     scene, (_, x, y, w, h) = (
         cv2.imread(str(ROOT / "examples/drawn/drawn_0.jpg")),
         np.loadtxt(ROOT / "examples/drawn/drawn_0.txt")[0],
@@ -94,9 +95,7 @@ def test_a_small_plant_in_a_large_photo_needs_tiles(bindweed):
     image = np.full((4000, 4000, 3), np.median(scene, axis=(0, 1)), np.uint8)
     image[1990:2010, 2990:3010] = cv2.resize(plant, (20, 20), interpolation=cv2.INTER_AREA)
     cv2.imwrite("large.jpg", image)
-    plain = bindweed("detect", "large.jpg")
-    assert "Found nothing" in plain.stderr
-    bindweed("detect", "large.jpg", "--tile", 512)
+    bindweed("detect", "large.jpg", "--no-images", *tile)
     labels = Reader().load(["predictions"]).labels
     assert len(labels)
     assert (iou(labels.pixels(4000, 4000), np.array([2990, 1990, 3010, 2010])) > 0.4).all()

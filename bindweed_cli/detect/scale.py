@@ -1,0 +1,96 @@
+"""Judging from one look at a photo whether a closer one would be better, and how much closer."""
+
+from functools import cache, cached_property
+
+import cv2
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.imaging.images import Image, shrunk, size_of
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.imaging.vegetation import pixel_boxes
+from bindweed_cli.model.record import Record
+
+_LEAST_ZOOM = 1.4  # less is not worth another look
+_SIDES_WITHOUT_ANCHORS = (15, 200)  # what a two-stage model's size is chosen for
+_TOO_SMALL = 0.75  # of the middle anchor
+_UNEXPLAINED = 0.2  # of the vegetation
+_SURE = 0.5
+_GREENER_THAN_SOIL = 0.15
+_NOISE = 40  # added to R + G + B, so that near black is never green
+_COARSE_SIDE, _FINE_SIDE = 128, 768
+
+
+class Scale:
+    """What the plants and the vegetation of one photo say about its scale. The first look is at zoom 1."""
+
+    def __init__(self, image: Image, photo: Size, record: Record) -> None:
+        self._image, self._threshold = image, record.threshold
+        self._size = record.working_size(photo)
+        self._closest = max(photo) / max(self._size)  # enlarging a photo shows nothing new
+        self._middle, self._large = _familiar_sides(record.heads)
+
+    def closer(self, boxes: Boxes, zoom: float) -> float | None:
+        """Return the zoom for another look, if the boxes of one at this zoom call for it."""
+        if zoom * _LEAST_ZOOM > self._closest:
+            return None
+        sure = boxes.where(boxes.scores > self._threshold)
+        side = zoom * _typical(sure.sizes * self._size if len(sure) else self._patch_sizes())
+        if not 0 < side < self._large:
+            return None
+        if zoom == 1 and side > _TOO_SMALL * self._middle and self._explains_vegetation(sure):
+            return None
+        wanted = zoom * max(_LEAST_ZOOM, self._large / side)
+        return wanted if wanted * _LEAST_ZOOM < self._closest else self._closest
+
+    def sureness(self, boxes: Boxes) -> float:
+        """Return the mean, over the vegetation, of the best score that covers it; without any, the best score."""
+        sure = boxes[boxes.scores > self._threshold]
+        if not self._vegetation.any():
+            return float(sure.scores.max(initial=0))
+        return float(_best_scores(sure, self._vegetation)[self._vegetation].mean())
+
+    @cached_property
+    def _vegetation(self) -> Image:
+        return _greener_than_soil(self._image, _FINE_SIDE)
+
+    def _explains_vegetation(self, sure: Boxes) -> bool:
+        green = _greener_than_soil(self._image, _COARSE_SIDE)  # most photos get this far, so it must be cheap
+        scores = _best_scores(sure, green)[green]
+        return bool(np.count_nonzero(scores == 0) <= _UNEXPLAINED * len(scores) or scores.mean() > _SURE)
+
+    def _patch_sizes(self) -> Floats:
+        patches = cv2.connectedComponentsWithStats(self._vegetation.view(np.uint8))[2][1:]
+        patches = patches[patches[:, cv2.CC_STAT_AREA] > 2]
+        return patches[:, 2:4] * self._size / size_of(self._vegetation)
+
+
+@cache
+def _familiar_sides(heads: tuple[Decoding, ...]) -> tuple[float, float]:
+    """Return the side of a middling and of a large plant in training, in network pixels."""
+    sides = [(width * height) ** 0.5 for head in heads for width, height in head.anchors]
+    middle, large = np.exp(np.quantile(np.log(sides or _SIDES_WITHOUT_ANCHORS), [0.5, 0.75]))
+    return float(middle), float(large)
+
+
+def _typical(sizes: Floats) -> float:
+    """Return the median side by area, so that specks never outvote the plants that a closer look would cut up."""
+    areas = np.sort(sizes.prod(axis=1))
+    return float(areas[np.searchsorted(areas.cumsum(), areas.sum() / 2)]) ** 0.5 if len(areas) else 0.0
+
+
+def _greener_than_soil(image: Image, side: int) -> Image:
+    """Excess green is measured from the photo's own soil, since dim light and white balance shift it."""
+    small = cv2.resize(image, shrunk(size_of(image), side)).astype(np.float32)
+    excess, brightness = cv2.split(cv2.transform(small, np.array([[-1, 2, -1, 0], [1, 1, 1, _NOISE]], np.float32)))
+    excess /= brightness
+    sample = np.sort(excess[::8, ::8], axis=None)
+    return excess > min(sample[len(sample) // 2], _GREENER_THAN_SOIL) + _GREENER_THAN_SOIL
+
+
+def _best_scores(boxes: Boxes, like: Image) -> Floats:
+    scores, rising = np.zeros(like.shape, np.float32), boxes[::-1]
+    for (left, top, right, bottom), score in zip(pixel_boxes(rising, like), rising.scores.tolist(), strict=True):
+        scores[top:bottom, left:right] = score
+    return scores
