@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     metavar="[CLASS]",
     help="Add what spraying this class (weed) would achieve.",
 )
+@click.option("--leaves", is_flag=True, help="With --spray: the herbicide saved by opening for leaves, not boxes.")
 @options.tile
 @options.reader
 @options.device
@@ -60,6 +61,7 @@ def command(
     pred_format: str | None,
     report: Path | None,
     spray: str | None,
+    leaves: bool,
     tile: int | None,
     reader: Reader,
     device: "Device",
@@ -77,6 +79,8 @@ def command(
         raise click.UsageError("Give either --pred or --model.")
     if protocol == "coco" and iou not in (None, 0.5):
         raise click.UsageError("The coco protocol sets its own IoU thresholds. Leave out --iou.")
+    if leaves and not (spray and model):
+        raise click.UsageError("--leaves needs --spray and --model.")
     rules = Rules(protocol, 0.5 if iou is None else iou, int(points) if points else None)
     labelled = read_as_written(gt, reader, rules)
     if pred:
@@ -99,9 +103,14 @@ def command(
         coverage = spray_coverage(
             truth.labels, scores.detections, len(truth.photos), class_numbers([spray], result.names)
         )
+    savings = []
+    if spray and leaves:
+        from bindweed_cli.spray.savings import leaf_savings
+
+        savings = leaf_savings(tiled(detector, tile), truth, class_numbers([spray], result.names), thresholds.counts)
     if report:
         from bindweed_cli.reports.scores import write_report  # matplotlib is slow to import
 
         write_report(scores, truth, thresholds.rates, OutputFolder(report, "map"), seed)
         tell(f"Wrote {report / REPORT}.")
-    (print_document if as_json else print_tables)(result, thresholds, coverage)
+    (print_document if as_json else print_tables)(result, thresholds, coverage, savings)

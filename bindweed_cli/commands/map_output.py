@@ -7,7 +7,7 @@ import click
 from bindweed_cli.commands.console import print_json, print_table
 from bindweed_cli.core.errors import plural
 from bindweed_cli.detect.evaluation import Evaluation
-from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage
+from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage, Saving
 from bindweed_cli.scoring.scores import Curve, Scores
 
 
@@ -16,7 +16,7 @@ class Thresholds(NamedTuple):
     counts: float  # the one that `count` would use
 
 
-def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage]) -> None:
+def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage], savings: list[Saving]) -> None:
     scores, own = result.scores, result.model_threshold
 
     def rates(curve: Curve) -> dict[str, Any]:
@@ -42,10 +42,11 @@ def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Co
             for index, one in enumerate(scores.classes)
         ],
     }
-    print_json(document | ({"spray": [one._asdict() for one in coverage]} if coverage else {}))
+    tables = {"spray": [one._asdict() for one in coverage], "spray_leaves": [one._asdict() for one in savings]}
+    print_json(document | {key: rows for key, rows in tables.items() if rows})
 
 
-def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage]) -> None:
+def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage], savings: list[Saving]) -> None:
     _print_scores(result.scores, len(result.truth.photos), thresholds.rates)
     _print_amounts(result, thresholds.counts)
     if coverage:
@@ -57,6 +58,13 @@ def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Cove
         print_table(
             ["threshold", *(plural(count, "nozzle") for count in NOZZLES)],
             [(f"{at:g}", *row) for at, row in zip(THRESHOLDS, cells, strict=True)],
+        )
+    if savings:
+        click.echo(f"\nLeaves above score {thresholds.counts:g}, against boxes that cover as many weeds:")
+        print_table(
+            ["nozzles", "weeds covered", "ground, boxes", "ground, leaves", "saved"],
+            [(one.nozzles, *(f"{share:.1%}" for share in one[1:])) for one in savings],
+            text_columns=0,
         )
 
 

@@ -16,6 +16,7 @@ CURE = "The camera must look straight down, see sharply, and move less than a th
 _SIDE = 256
 _LEAST_CONTRAST = 1.5  # grey levels
 _LEAST_OVERLAP = 0.25
+_CLEAR_TREND = 0.9  # of the variance
 _STALE_S = 0.11  # a speed from before such a gap says little
 _SPOTS = np.stack(np.meshgrid(*[np.linspace(0.15, 0.85, 6)] * 2), axis=-1).reshape(-1, 2)
 _PATCH = np.stack(np.meshgrid(*[np.arange(-8, 9, 2, dtype=np.float32)] * 2), axis=-1).reshape(-1, 2)
@@ -40,7 +41,7 @@ class GroundMotion:
         self._reference: Image | None = None
         self._reference_s: float | None = None
         self._coasted: Floats = np.zeros(2)
-        self._steps: deque[Floats] = deque(maxlen=4)  # right, down and seconds
+        self._steps: deque[Floats] = deque(maxlen=5)  # right, down and seconds
         self._growth = self._travel = 0.0  # over the last few pictures
 
     def shift(self, image: Image, time_s: float, expected: Floats | None = None) -> Floats:
@@ -60,7 +61,7 @@ class GroundMotion:
             if seconds > _STALE_S:
                 self._steps.clear()
             self._steps.append(np.append(match.shift, seconds))
-            self.velocity = _steady_velocity(np.array(self._steps))
+            self.velocity = _steady_velocity(np.array(self._steps)[-4:])
         moved = match.shift if match and self.is_measured else guess
         shift, self._coasted = moved - self._coasted, moved
         self.is_lost = not self.is_measured and bool(np.abs(moved).max() > COASTING or seconds > COASTING_S)
@@ -68,6 +69,19 @@ class GroundMotion:
         if self.is_measured or self.is_lost or is_first or expected is not None:
             self._reference, self._reference_s, self._coasted = grey, time_s, np.zeros(2)
         return shift
+
+    def velocity_in(self, seconds: float) -> Floats:
+        """Return the velocity a little after the last measured frame, if it is changing beyond doubt."""
+        steps = np.array(self._steps).reshape(-1, 3)
+        if len(steps) != self._steps.maxlen:
+            return self.velocity
+        velocities = steps[:, :2] / steps[:, 2:]
+        middles = steps[:, 2].cumsum() - steps[:, 2] / 2
+        times, changes = middles - middles.mean(), velocities - velocities.mean(axis=0)
+        acceleration = times @ changes / (times @ times)
+        if np.sum(np.outer(times, acceleration) ** 2) < _CLEAR_TREND * np.sum(changes**2):
+            return self.velocity
+        return velocities.mean(axis=0) + acceleration * (steps[:, 2].sum() + seconds - middles.mean())
 
     def _looks_down(self, match: _Match) -> bool:
         """Ground ahead of a camera keeps growing as it nears. Ground beneath one only passes."""

@@ -8,6 +8,7 @@ from bindweed_cli.detect.motion import COASTING, COASTING_S, CURE, GroundMotion
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.spray.boom import AHEAD, STANDING_M_PER_S, Boom, Forward, Travel
 
+_PLANNING_S = 0.06
 # In pictures:
 _CLEARLY_MOVED = 0.05
 _WRONG_WAY = 5.0
@@ -56,7 +57,9 @@ class Course:
         self._find_way(seen)
         self._scale(frame)
 
-        step, speed = (float(-self.ahead @ one) * self.length_m for one in (seen, self._motion.velocity))
+        # A command takes effect about this long after its frame, so the speed halfway there is the one that counts.
+        velocity = self._motion.velocity_in((self._boom.delay_s + _PLANNING_S) / 2)
+        step, speed = (float(-self.ahead @ one) * self.length_m for one in (seen, velocity))
         if told is None:
             self.travel = Travel(earlier.position + step, speed, time_s)
             self.is_known = self._motion.is_measured or not (self._frames or self._motion.is_blank)
