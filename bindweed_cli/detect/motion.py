@@ -1,6 +1,7 @@
 """How far the ground moved between frames, and whether that is known at all. Lengths are fractions of the picture."""
 
 from collections import deque
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -117,14 +118,20 @@ def _small_grey(image: Image) -> Image | None:
 
 
 def _match(before: Image, after: Image, guess: Floats) -> _Match | None:
-    """Phase correlation proposes a shift, which optical flow must confirm. A long step is sought near the guess."""
+    """Take the first proposed shift that optical flow confirms."""
     if before.shape != after.shape:
         return None
-    match = _confirmed(before, after, _correlated(before, after))
-    if match or not 0.1 < np.abs(guess).max() < 1 - _LEAST_OVERLAP:
-        return match
-    offset = (guess * size_of(after)).round().astype(int)
-    return _confirmed(before, after, offset + _correlated(_overlap(before, -offset), _overlap(after, offset)))
+    matches = (_confirmed(before, after, rough) for rough in _proposals(before, after, guess))
+    return next(filter(None, matches), None)
+
+
+def _proposals(before: Image, after: Image, guess: Floats) -> Iterator[Floats]:
+    """Yield shifts in pixels, the cheapest first."""
+    yield 2 * _correlated(*(cv2.resize(one, None, fx=0.5, fy=0.5) for one in (before, after)))
+    if np.abs(guess).max() < 1 - _LEAST_OVERLAP:
+        offset = (guess * size_of(after)).round().astype(int)
+        yield offset + _correlated(_overlap(before, -offset), _overlap(after, offset))
+        yield offset  # the machine's own shadow can hold the correlation at no shift
 
 
 def _overlap(image: Image, offset: Floats) -> Image:
@@ -133,8 +140,8 @@ def _overlap(image: Image, offset: Floats) -> Image:
 
 
 def _correlated(before: Image, after: Image) -> Floats:
-    window = _window(size_of(after))
-    return np.array(cv2.phaseCorrelate(*((one.astype(np.float32) - 128) * window for one in (before, after)))[0])
+    first, second = (one.astype(np.float32) - 128 for one in (before, after))
+    return np.array(cv2.phaseCorrelate(first, second, _window(size_of(after)))[0])
 
 
 @lru_cache(4)
