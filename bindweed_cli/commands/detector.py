@@ -15,7 +15,7 @@ from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.data_file import DataFile
-from bindweed_cli.detect.darknet_commands.inputs import open_detector, read_labelled_set, read_model
+from bindweed_cli.detect.darknet_commands.inputs import open_detector, read_labelled_set, read_model, read_named_network
 from bindweed_cli.model.session import Device
 
 Function = Callable[..., None]
@@ -243,29 +243,21 @@ def calc_anchors(data: Path, count: int, width: int, height: int, seed: int) -> 
 @click.option("-chart", type=options.PATH, help="Draw the loss here.  [default: chart.png]")
 @_device
 @options.seed
-def train(
-    data: Path, cfg: Path, weights: Path | None, clear: bool, with_map: bool, thresh: float, **schedule: Any
-) -> None:
+def train(data: Path, cfg: Path, weights: Path | None, with_map: bool, thresh: float, **schedule: Any) -> None:
     """Train as the cfg's keys say, into the `backup` folder.
 
     \b
     Example:
       bindweed detector train obj.data net.cfg yolov4-tiny.conv.29 -map
     """
-    from dataclasses import replace
-
-    from bindweed_cli.darknet.network import read_network
-    from bindweed_cli.model.locating import class_names
     from bindweed_cli.scoring.darknet_report import map_report
     from bindweed_cli.training.darknet_run import DarknetRun  # the other commands need no torch
 
-    network, settings = read_network(cfg), DataFile(data)
-    network.require_heads()
-    names = class_names(network, settings.file("names"))
-    dataset = read_labelled_set(data, "train", names)
+    network, names = read_named_network(data, cfg)
+    dataset = read_labelled_set(data, "train", names, clip=True)
     valid = read_labelled_set(data, "valid", names) if with_map else None
-    run = DarknetRun(
-        network, settings, replace(dataset, labels=dataset.labels.clipped()), valid, weights, clear=clear, **schedule
-    )
-    for event in run.events():
-        click.echo(event if isinstance(event, str) else map_report(event, thresh), nl=isinstance(event, str))
+    for event in DarknetRun(network, DataFile(data), dataset, valid, weights, **schedule).events():
+        if isinstance(event, str):
+            click.echo(event)
+        else:
+            click.echo(map_report(event, thresh), nl=False)

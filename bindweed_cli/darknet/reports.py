@@ -42,7 +42,8 @@ def photo_heading(network: Network, path: str, milliseconds: float) -> str:
 def text_lines(boxes: Boxes, names: Names, size: Size, *, with_boxes: bool) -> str:
     """Return `detector test`'s lines: by left edge, and a box's best class first."""
     boxes = boxes[np.lexsort((-boxes.scores, boxes.xyxy[:, 0]))]
-    places = np.hstack([boxes.xyxy[:, :2], boxes.sizes]) * (size * 2)
-    columns = [np.array(names, object)[boxes.classes], boxes.scores * 100, *([places] if with_boxes else [])]
-    line = "%s: %.0f%%" + "\t(left_x: %4.0f   top_y: %4.0f   width: %4.0f   height: %4.0f)" * with_boxes + "\n"
-    return line * len(boxes) % tuple(np.column_stack(columns).ravel())
+    line, columns = "%s: %.0f%%", [np.array(names, object)[boxes.classes], boxes.scores * 100]
+    if with_boxes:
+        line += "\t(left_x: %4.0f   top_y: %4.0f   width: %4.0f   height: %4.0f)"
+        columns.append(np.hstack([boxes.xyxy[:, :2], boxes.sizes]) * (size * 2))
+    return f"{line}\n" * len(boxes) % tuple(np.column_stack(columns).ravel())

@@ -74,14 +74,13 @@ def read_weights(path: StrPath, network: Network, *, backbone: bool = False) -> 
         file.seek(ends[0])
         values = np.fromfile(file, "<f4")
     convolutions = {}
-    for (index, layer), begin, end in zip(layers.items(), ends, ends[1 : ends.index(size) + 1], strict=False):
-        stored = values[(begin - ends[0]) // 4 : (end - ends[0]) // 4]
+    for index, layer in list(layers.items())[: ends.index(size)]:
+        stored, values = np.split(values, [layer.stored_values])
         bias, norm, kernel = np.split(stored, [layer.shape.channels, len(stored) - layer.kernel_values])
-        if not np.isfinite(stored).all() or (norm.reshape(3, -1)[2] <= -BATCH_NORM_EPSILON).any():
+        norm = norm.reshape(3, -1)
+        if not np.isfinite(stored).all() or (norm[2] <= -BATCH_NORM_EPSILON).any():
             raise BindweedError(
                 f"{path}: layer {index} holds impossible numbers. The file is damaged, or its training diverged."
             )
-        convolutions[index] = ConvolutionWeights(
-            bias, norm.reshape(3, -1) if layer.batch_norm else None, kernel.reshape(layer.kernel)
-        )
+        convolutions[index] = ConvolutionWeights(bias, norm if layer.batch_norm else None, kernel.reshape(layer.kernel))
     return Weights(convolutions, struct.unpack_from(layout, start)[3], version)

@@ -44,3 +44,9 @@ def test_a_full_disk_under_standard_output_is_one_error(monkeypatch):
         result = subprocess.run([*BINDWEED, "info", blob_model()], stdout=full, stderr=subprocess.PIPE, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     assert "No space left" in result.stderr
+
+
+def test_an_endless_stream_ends_with_its_reader(unread_pipe):
+    script = "from bindweed_cli.commands.streams import *; prepare(); end_with_reader(); print('event', flush=True)"
+    result = subprocess.run([sys.executable, "-c", script], stdout=unread_pipe, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("BrokenPipeError")) == (1, 1)

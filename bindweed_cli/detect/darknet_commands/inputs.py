@@ -18,12 +18,19 @@ from bindweed_cli.model.session import Device
 READER = Reader(clip=False, missing_is_empty=True)
 
 
-def read_model(data: Path, cfg: Path, weights: Path, *, any_names: bool = False) -> DarknetModel:
-    """Read a model that sees Darknet's pixels. With `any_names`, too many or too few are only noted."""
+def read_named_network(data: Path, cfg: Path, *, any_names: bool = False) -> tuple[Network, Names]:
+    """With `any_names`, too many names or too few are only noted."""
     network = read_network(cfg)
     network.require_heads()
     names_file = DataFile(data).file("names") or names_file_of(cfg, network.classes)
-    names = _cut_or_filled_names(network, names_file) if any_names and names_file else class_names(network, names_file)
+    if any_names and names_file:
+        return network, _cut_or_filled_names(network, names_file)
+    return network, class_names(network, names_file)
+
+
+def read_model(data: Path, cfg: Path, weights: Path, *, any_names: bool = False) -> DarknetModel:
+    """Read a model that sees Darknet's pixels."""
+    network, names = read_named_network(data, cfg, any_names=any_names)
     return DarknetModel(network, read_weights(weights, network), Record.of(network, names)).as_darknet_runs_it()
 
 
@@ -36,9 +43,9 @@ def open_detector(
     return Detector(model.to_onnx(), model.network.source, device, threads)
 
 
-def read_labelled_set(data: Path, split: str, names: Names) -> Dataset:
+def read_labelled_set(data: Path, split: str, names: Names, *, clip: bool = False) -> Dataset:
     """Read a list's photos and labels. As in Darknet, a label's number is its class, whatever the names are."""
-    return replace(READER, names=names).load([data], split).with_pixels()
+    return replace(READER, names=names, clip=clip).load([data], split).with_pixels()
 
 
 def _cut_or_filled_names(network: Network, path: Path) -> Names:
