@@ -36,12 +36,16 @@ class Leaves(NamedTuple):
         width, height = size
         across, down = width / self.extent[0], height / self.extent[1]
         odds = cv2.resize(self.odds, None, fx=across, fy=down)
-        kinds = cv2.resize(self.kinds, None, fx=across, fy=down, interpolation=cv2.INTER_NEAREST)
-        return Leaves(np.asarray(odds[:height, :width], np.uint8), kinds[:height, :width], size)
+        rows, columns = (
+            ((np.arange(count) + 0.5) / step).astype(int) for count, step in ((height, down), (width, across))
+        )
+        kinds = self.kinds.take(columns, axis=1).take(rows, axis=0)  # several times faster than OpenCV's nearest
+        return Leaves(np.asarray(odds[:height, :width], np.uint8), kinds, size)
 
     def class_map(self, size: tuple[int, int]) -> NDArray[Any]:
         odds, kinds, _ = self.resized(size)
-        return kinds * (odds > _EVEN_ODDS)
+        kinds *= cv2.threshold(odds, _EVEN_ODDS, 1, cv2.THRESH_BINARY, dst=odds)[1]
+        return kinds
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,24 +28,8 @@ def build_onnx(
 
     The outputs are the heads' inputs, unless `outputs` names other layers. They are float32 even with `half`.
     """
-    return with_masks_aside(build_graph(network, weights, record, outputs, half=half)).SerializeToString()
-
-
-def build_graph(
-    network: Network, weights: Weights, record: Record, outputs: Sequence[int] | None = None, *, half: bool = False
-) -> onnx.ModelProto:
-    """Do the same, but with the masks' logits still a last output."""
     graph = Graph(network, weights, np.float16 if half else np.float32)
-    layers = {f"layer_{index}": index for index in outputs or network.outputs}
-    # Darknet trains no layer that a head does not read.
-    if not outputs and network.mask_layer is not None and FAMILIES[record.family].is_ours:
-        layers[MASK_LOGITS] = network.mask_layer
-    declared = []
-    for name, index in layers.items():
-        result = graph.op("Cast", graph.results[index], to=TensorProto.FLOAT) if half else graph.results[index]
-        shape: list[str | int] = ["batch", network.shape(index).channels, f"rows_{index}", f"columns_{index}"]
-        declared.append(graph.named(result, name, shape))
-    return graph.model(declared, record)
+    return with_masks_aside(graph.with_heads(record, outputs)).SerializeToString()
 
 
 class Nodes:
@@ -96,6 +80,22 @@ class Graph(Nodes):
             return bgr
         rgb = self.op("Gather", bgr, self.integers(range(self.network.input.channels)[::-1]), axis=1)
         return self.op("Div", rgb, self.constant(255))
+
+    def with_heads(self, record: Record, outputs: Sequence[int] | None = None) -> onnx.ModelProto:
+        """Return the model, with the masks' logits as a last output if it has them."""
+        network = self.network
+        layers = {f"layer_{index}": index for index in outputs or network.outputs}
+        # Darknet trains no layer that a head does not read.
+        if not outputs and network.mask_layer is not None and FAMILIES[record.family].is_ours:
+            layers[MASK_LOGITS] = network.mask_layer
+        declared = []
+        for name, index in layers.items():
+            result = self.results[index]
+            if self.precision != np.float32:
+                result = self.op("Cast", result, to=TensorProto.FLOAT)
+            shape: list[str | int] = ["batch", network.shape(index).channels, f"rows_{index}", f"columns_{index}"]
+            declared.append(self.named(result, name, shape))
+        return self.model(declared, record)
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto], record: Record) -> onnx.ModelProto:
         pixel_type = helper.np_dtype_to_tensor_dtype(np.dtype(FAMILIES[record.family].pixel_type))

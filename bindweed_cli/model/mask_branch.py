@@ -14,22 +14,27 @@ MASK_LOGITS = "mask_logits"
 
 
 def with_masks_aside(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Move what no other output needs out of the graph: into the metadata if it gives the masks, or else away."""
-    graph, branch = model.graph, onnx.GraphProto()
+    """Drop what no output needs, and move what only the masks need into the metadata."""
+    graph = model.graph
+    _take_unneeded(graph)
     if graph.output[-1].name == MASK_LOGITS:
-        branch.output.append(graph.output.pop())
-    needed = {output.name for output in graph.output}
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-    for index in reversed(range(len(graph.node))):
-        if not needed.intersection(graph.node[index].output):
-            branch.node.insert(0, graph.node.pop(index))
-    for kept, moved in ((graph.initializer, branch.initializer), (graph.value_info, branch.value_info)):
-        for index in reversed(range(len(kept))):
-            if kept[index].name not in needed:
-                moved.append(kept.pop(index))
-    if branch.output:
+        logits = graph.output.pop()
+        branch = _take_unneeded(graph)
+        branch.output.append(logits)
         stored = base64.b64encode(onnx.ModelProto(graph=branch).SerializeToString())
         model.metadata_props.add(key=MASK_BRANCH, value=stored.decode())
     return model
+
+
+def _take_unneeded(graph: onnx.GraphProto) -> onnx.GraphProto:
+    needed, taken = {output.name for output in graph.output}, onnx.GraphProto()
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(graph.node[index].input)
+        else:
+            taken.node.insert(0, graph.node.pop(index))
+    for kept, moved in ((graph.initializer, taken.initializer), (graph.value_info, taken.value_info)):
+        for index in reversed(range(len(kept))):
+            if kept[index].name not in needed:
+                moved.append(kept.pop(index))
+    return taken

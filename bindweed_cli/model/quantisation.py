@@ -12,12 +12,14 @@ from onnxruntime import quantization
 
 from bindweed_cli.imaging.images import Image, read_reduced
 from bindweed_cli.model.families import FAMILIES
-from bindweed_cli.model.mask_branch import with_masks_aside
-from bindweed_cli.model.graph import build_graph
+from bindweed_cli.model.graph import Graph
 from bindweed_cli.model.locating import DarknetModel
+from bindweed_cli.model.mask_branch import MASK_LOGITS, with_masks_aside
 from bindweed_cli.model.metadata import SYMMETRIC
+from bindweed_cli.model.packed_graph import PackedGraph
 
 _CALIBRATION_PHOTOS = 64
+_MOVES = ("Transpose", "Reshape", "Unsqueeze")
 
 
 class _Photos(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -34,7 +36,9 @@ def quantise(model: DarknetModel, paths: Sequence[str], *, symmetric: bool = Fal
     TensorRT runs only `symmetric` INT8, which is slower on a CPU.
     """
     record, family = model.record, FAMILIES[model.record.family]
-    graph = build_graph(model.network, model.weights, record)
+    takes_bytes = family.pixel_type is np.uint8 and not symmetric
+    layout = PackedGraph if takes_bytes and PackedGraph.suits(model.network) else Graph
+    graph = layout(model.network, model.weights, np.float32).with_heads(record)
     chosen = np.unique(np.linspace(0, len(paths) - 1, _CALIBRATION_PHOTOS).astype(int))
     photos = (read_reduced(paths[index], record.working_size)[0] for index in chosen.tolist())
     pixels = (family.fit(photo, record, None).pixels[..., : model.network.input.channels] for photo in photos)
@@ -50,19 +54,21 @@ def quantise(model: DarknetModel, paths: Sequence[str], *, symmetric: bool = Fal
         logging.disable(logging.NOTSET)
     if symmetric:
         quantised.metadata_props.add(key=SYMMETRIC, value="1")
-    elif family.pixel_type is np.uint8:
-        _feed_bytes(quantised.graph)
+    if takes_bytes:
+        _stay_in_bytes(quantised.graph)
     return with_masks_aside(quantised).SerializeToString()
 
 
 def _for_cpu(graph: onnx.GraphProto) -> dict[str, Any]:
     all_levels = [{"rmin": np.float32(0), "rmax": np.float32(255)}]  # however dark the calibration photos are
+    pixels = next(node.input[0] for node in graph.node if node.op_type == "Conv")
+    is_as_stored = any(node.op_type in ("Cast", "Transpose") and node.output[0] == pixels for node in graph.node)
     return {
         # Without VNNI, 8-bit products are summed in 16 bits, which only 7-bit weights cannot overflow.
         "reduce_range": True,
         "activation_type": quantization.QuantType.QUInt8,
         "nodes_to_exclude": _last_nodes(graph),
-        "extra_options": {"TensorQuantOverrides": {node.output[0]: all_levels for node in graph.node[:2]}},
+        "extra_options": {"TensorQuantOverrides": {pixels: all_levels} if is_as_stored else {}},
     }
 
 
@@ -81,13 +87,18 @@ def _for_tensorrt(graph: onnx.GraphProto) -> dict[str, Any]:
     }
 
 
-def _feed_bytes(graph: onnx.GraphProto) -> None:
-    """Drop the input's trip to floats and back to the same bytes."""
-    cast = next(node for node in graph.node if node.op_type == "Cast")
-    back = next(node for node in graph.node if node.input[0] == cast.output[0])
-    if back.op_type == "QuantizeLinear":
-        back.CopyFrom(onnx.helper.make_node("Identity", cast.input, back.output))
-        graph.node.remove(cast)
+def _stay_in_bytes(graph: onnx.GraphProto) -> None:
+    """Drop each trip to floats and back to the same bytes: at the input, and where values are only moved."""
+    makers = {node.output[0]: node for node in graph.node}
+    for back in [node for node in graph.node if node.op_type == "QuantizeLinear"]:
+        before = makers[back.input[0]]
+        source = makers.get(before.input[0])
+        if before.op_type == "Cast":
+            back.CopyFrom(onnx.helper.make_node("Identity", before.input, back.output))
+        elif before.op_type in _MOVES and source and source.input[1:] == back.input[1:]:
+            output = back.output[0]
+            back.CopyFrom(before)
+            back.name, back.input[0], back.output[0] = output, source.input[0], output
 
 
 def _last_nodes(graph: onnx.GraphProto) -> list[str]:
@@ -95,6 +106,8 @@ def _last_nodes(graph: onnx.GraphProto) -> list[str]:
     makers = {node.output[0]: node for node in graph.node}
     names = []
     for output in graph.output:
+        if output.name == MASK_LOGITS:
+            continue
         node = makers[output.name]
         names.append(node.name)
         while node.op_type != "Conv" and node.input[0] in makers:

@@ -1,8 +1,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from samples import ROOT, write
+from samples import ROOT, random_weights, write
+
+from bindweed_cli.darknet.architectures import write_cfg
+from bindweed_cli.darknet.network import parse_network
+from bindweed_cli.model.graph import Graph
+from bindweed_cli.model.packed_graph import PackedGraph
+from bindweed_cli.model.record import Record, stamp_cfg
+from bindweed_cli.model.session import open_session
 
 EXAMPLES = ROOT / "examples/drawn"
 
@@ -50,3 +58,18 @@ def test_an_export_replaces_only_its_own_earlier_file(bindweed):
     assert "not this command's earlier output" in bindweed.error("export", "beet", "-o", theirs)
     assert theirs.read_bytes() == (ROOT / "weights/beet-int8.onnx").read_bytes()
     bindweed("export", "beet", "-o", "ours.onnx"), bindweed("export", "beet", "-o", "ours.onnx", "--size", 320)
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 96), (1, 32, 32)])
+def test_the_graph_that_is_arranged_for_int8_does_the_same_arithmetic(shape):
+    network = parse_network(stamp_cfg(write_cfg("swift", 3, (96, 96))))
+    weights, record = random_weights(network), Record.of(network, ("a", "b", "c"))
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    assert PackedGraph.suits(network)
+    plain, packed = (
+        open_session(layout(network, weights, np.float32).with_heads(record).SerializeToString(), "", "cpu", 1)
+        for layout in (Graph, PackedGraph)
+    )
+    assert plain.get_outputs()[-1].name == "mask_logits"
+    for ours, theirs in zip(packed.run(None, {"image": pixels}), plain.run(None, {"image": pixels}), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
