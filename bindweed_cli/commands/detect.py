@@ -17,7 +17,6 @@ from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.recording import record
 from bindweed_cli.detect.results import PhotoWork, remove_other_runs, write_results
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.detect.tiles import tiled
@@ -180,6 +179,8 @@ def _photos(
 
 def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: _Printer) -> int:
     """Do a video, and return 1 if it failed."""
+    from bindweed_cli.detect.recording import record  # photos never wait for the tracker
+
     frames, failed = 0, 0
     try:
         video = Video(source)

@@ -37,7 +37,7 @@ class Scale:
             return None
         sure = boxes.where(boxes.scores > self._threshold)
         side = zoom * _typical(sure.sizes * self._size if len(sure) else self._patch_sizes())
-        if not 0 < side < self._large:
+        if not 0 < side < (self._large if zoom > 1 else self._large / _LEAST_ZOOM):
             return None
         if zoom == 1 and side > _TOO_SMALL * self._middle and self._explains_vegetation(sure):
             return None
@@ -70,7 +70,8 @@ class Scale:
 def _familiar_sides(heads: tuple[Decoding, ...]) -> tuple[float, float]:
     """Return the side of a middling and of a large plant in training, in network pixels."""
     sides = [(width * height) ** 0.5 for head in heads for width, height in head.anchors]
-    middle, large = np.exp(np.quantile(np.log(sides or _SIDES_WITHOUT_ANCHORS), [0.5, 0.75]))
+    logs = np.log(sorted(sides) or _SIDES_WITHOUT_ANCHORS)
+    middle, large = np.exp(np.interp([0.5, 0.75], np.linspace(0, 1, len(logs)), logs))  # np.quantile is slow to load
     return float(middle), float(large)
 
 

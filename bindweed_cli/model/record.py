@@ -3,13 +3,15 @@
 import json
 import re
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
 from bindweed_cli.darknet.layers import Decoding
-from bindweed_cli.darknet.network import Network
 from bindweed_cli.imaging.photo_files import Size
+
+if TYPE_CHECKING:
+    from bindweed_cli.darknet.network import Network
 
 VERSION = 3
 DEFAULT_THRESHOLD = 0.25
@@ -70,7 +72,7 @@ class Record:
         return record
 
     @staticmethod
-    def of(network: Network, names: Names) -> "Record":
+    def of(network: "Network", names: Names) -> "Record":
         """Read the record from a cfg. What Darknet has no key for is in a `# bindweed:` comment."""
         line = _CFG_LINE.search(network.text)
         extras = _versioned(line[1], network.source) if line else {}
