@@ -71,6 +71,7 @@ class _Bindweed(click.Group):
         # Before OpenCV loads: it and FFmpeg would print their own reports, cameras' passwords included.
         os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+        gc.set_threshold(100_000)  # imports and large sets make many objects, and next to no cycles
         try:
             return super().invoke(ctx)
         except BindweedError as error:
@@ -105,7 +106,6 @@ def main(ctx: click.Context) -> None:
     if ctx.invoked_subcommand == "spray":  # its reader may be what drives the valves
         streams.end_with_reader()
     atexit.register(gc.freeze)  # spares the exit a last walk over every object
-    gc.set_threshold(100_000)  # large sets make many objects and next to no cycles
     warnings.filterwarnings("ignore", module="PIL")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)

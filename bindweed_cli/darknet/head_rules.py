@@ -2,8 +2,9 @@
 
 from bindweed_cli.core import limits
 from bindweed_cli.darknet.cfg import Section
+from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.darknet.earlier import Earlier
-from bindweed_cli.darknet.layers import Decoding, Head
+from bindweed_cli.darknet.layers import Head
 
 
 def yolo(section: Section, earlier: Earlier) -> Head:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bindweed_cli.darknet.decoding import Decoding as Decoding
+
 BATCH_NORM_EPSILON = 1e-5
 ACTIVATIONS = (
     "linear", "relu", "leaky", "logistic", "swish", "mish", "relu6", "elu", "selu", "gelu", "tanh", "hard_mish",
@@ -22,17 +24,6 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}x{self.channels}"
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How one head's numbers become boxes."""
-
-    anchors: tuple[tuple[float, float], ...]  # this head's own, in network pixels
-    scale_xy: float = 1.0
-    new_coords: bool = False
-    softmax: bool = False
-    gaussian: bool = False  # each of the four box values is followed by its uncertainty
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """Detections in the text and JSON that Darknet prints."""
 
 import json
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.names import Names
-from bindweed_cli.darknet.network import Network
 from bindweed_cli.imaging.photo_files import Size
+
+if TYPE_CHECKING:
+    from bindweed_cli.darknet.network import Network
 
 JSON_START, JSON_BETWEEN, JSON_END = "[\n", ", \n", "\n]"
 _LAYER_TYPES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}
@@ -30,12 +33,12 @@ def json_frame(number: int, path: str, boxes: Boxes, names: Names) -> str:
     return f'{{\n "frame_id":{number}, \n "filename":{json.dumps(path)}, \n "objects": [ \n{objects}\n ] \n}}'
 
 
-def head_lines(network: Network) -> str:
+def head_lines(network: "Network") -> str:
     types = {index: _LAYER_TYPES[network.sections[index].kind] for index in network.heads}
     return "".join(f" Detection layer: {index} - type = {number} \n" for index, number in types.items())
 
 
-def photo_heading(network: Network, path: str, milliseconds: float) -> str:
+def photo_heading(network: "Network", path: str, milliseconds: float) -> str:
     return f"{head_lines(network)}{path}: Predicted in {milliseconds:f} milli-seconds.\n"
 
 

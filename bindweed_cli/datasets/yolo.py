@@ -11,6 +11,7 @@ from bindweed_cli.core.boxes import Boxes, corners_from_centres
 from bindweed_cli.core.files import composed, read_bytes
 from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.label_text import format_labels as format_labels
 from bindweed_cli.datasets.outlines import bridged
 from bindweed_cli.datasets.rows import Rows, read_rows
 from bindweed_cli.imaging.photo_files import is_photo, read_header
@@ -123,12 +124,6 @@ def boxes_in(rows: Rows, keypoints: int = 0) -> tuple[Annotations, list[Fault]]:
         xyxy[row], outlines[row] = (*points.min(axis=0), *points.max(axis=0)), [points]
     boxes = Boxes(xyxy, np.where(good, classes, 0).astype(np.int64), scores)
     return Annotations.build(boxes, rows.files, lines=rows.lines, outlines=outlines).where(good), faults
-
-
-def format_labels(boxes: Boxes, *, scores: bool = False, decimals: int = 6) -> str:
-    columns = [boxes.classes[:, None], boxes.cxcywh, *([boxes.scores[:, None]] if scores else [])]
-    row = "%d" + f" %.{decimals}f" * (4 + scores) + "\n"
-    return row * len(boxes) % tuple(np.hstack(columns).ravel().tolist())
 
 
 def format_polygons(labels: Annotations) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -15,8 +16,7 @@ from bindweed_cli.core.masks import Masks
 from bindweed_cli.core.names import PREDICTED_NAMES, format_names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import batched
-from bindweed_cli.datasets.rows import read_rows
-from bindweed_cli.datasets.yolo import boxes_in, format_labels
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.detect.detector import AnyDetector
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.imaging.drawing import annotate, encode_annotated, tinted
@@ -98,7 +98,7 @@ def write_results(
     results, has_begun = chain.from_iterable(spread(work, batches, cluster)), False
     for path, name in photos.items():
         if path in done:
-            yield Result(read_header(path).size, boxes_in(read_rows([str(out.path / _LABELS.format(name))]))[0])
+            yield Result(read_header(path).size, _read_back(out.path / _LABELS.format(name)))
             continue
         result = next(results)
         if not (has_begun or result.error):  # a run that does nothing changes nothing
@@ -125,6 +125,13 @@ def remove_other_runs(out: OutputFolder) -> None:
         out.remove(name)
     if outdated:
         notes.info(f"This run replaces {plural(len(outdated), 'file')} that other settings left in {out.path}.")
+
+
+def _read_back(labels: Path) -> Boxes:
+    from bindweed_cli.datasets.rows import read_rows
+    from bindweed_cli.datasets.yolo import boxes_in
+
+    return boxes_in(read_rows([str(labels)]))[0]
 
 
 def _version(path: str) -> str:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Floats
-from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.imaging.images import Image, shrunk, size_of
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import pixel_boxes

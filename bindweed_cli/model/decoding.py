@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Floats, corners_from_centres, iou
-from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
 

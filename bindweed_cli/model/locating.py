@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
 from bindweed_cli.core.names import Names, format_names, numbered
-from bindweed_cli.darknet.cfg import encode_cfg
-from bindweed_cli.darknet.data_file import read_given_names
-from bindweed_cli.darknet.network import Network, parse_network, read_network
-from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.model.record import Record, stamp_cfg
+
+# Running an export never waits for Darknet's readers.
+if TYPE_CHECKING:
+    from bindweed_cli.darknet.network import Network
+    from bindweed_cli.darknet.weights import Weights
 
 
 @dataclass(frozen=True)
 class DarknetModel:
-    network: Network
-    weights: Weights
+    network: "Network"
+    weights: "Weights"
     record: Record
 
     def as_darknet_runs_it(self, *, letterbox: bool = False) -> "DarknetModel":
@@ -29,6 +31,9 @@ class DarknetModel:
         return build_onnx(self.network, self.weights, self.record, half=half)
 
     def files(self, threshold: float) -> dict[str, bytes | str]:
+        from bindweed_cli.darknet.cfg import encode_cfg
+        from bindweed_cli.darknet.network import parse_network
+
         cfg = stamp_cfg(self.network.text, threshold, self.record.mm_per_pixel, grey=self.record.grey)
         stamped = DarknetModel(parse_network(cfg), self.weights, replace(self.record, threshold=threshold))
         return {
@@ -74,6 +79,9 @@ def is_onnx(path: Path) -> bool:
 
 def read_darknet_model(cfg: StrPath, weights: StrPath | None = None, names: StrPath | None = None) -> DarknetModel:
     """Read a cfg and its weights and names, which by default have the cfg's stem."""
+    from bindweed_cli.darknet.network import read_network
+    from bindweed_cli.darknet.weights import read_weights
+
     network = read_network(cfg)
     weights = Path(weights or Path(cfg).with_suffix(".weights"))
     if not weights.is_file():
@@ -94,16 +102,18 @@ def names_file_of(cfg: StrPath, classes: int) -> Path | None:
 
 def _has_names(data: Path, classes: int) -> bool:
     try:
-        return len(read_given_names(data)) == classes
+        return bool(fitting_names(data, classes, "the model"))
     except BindweedError:
         return False
 
 
-def class_names(network: Network, path: StrPath | None) -> Names:
+def class_names(network: "Network", path: StrPath | None) -> Names:
     return fitting_names(path, network.classes, network.source) if path else numbered(network.classes)
 
 
 def fitting_names(path: StrPath, classes: int, model: StrPath) -> Names:
+    from bindweed_cli.darknet.data_file import read_given_names
+
     names = read_given_names(path)
     if len(names) != classes:
         raise BindweedError(f"{path} names {len(names)} classes, but {model} has {classes}.")

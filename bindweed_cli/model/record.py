@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
-from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.imaging.photo_files import Size
 
 if TYPE_CHECKING:
