@@ -331,7 +331,7 @@ if __name__ == "__main__":
     parser.add_argument("--serial", action="store_true")
     parser.add_argument("--count", type=int, default=1000, help="of faults")
     parser.add_argument("--processes", type=int, default=5, help="that inject faults side by side")
-    parser.add_argument("--greens", type=float, nargs="+", default=[0.04, 0.06, 0.08, 0.1, 0.15, 0.2])
+    parser.add_argument("--greens", type=float, nargs="+", default=[0.15, 0.2, 0.25, 0.3, 0.4])
     given = parser.parse_args()
     given.seconds = given.seconds or (3600 if given.what == "hour" else 60)
     globals()[given.what](Field(given.data), given)

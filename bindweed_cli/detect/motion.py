@@ -18,7 +18,7 @@ _SIDE = 256
 _LEAST_CONTRAST = 1.5  # grey levels
 _LEAST_OVERLAP = 0.25
 _CLEAR_TREND = 0.9  # of the variance
-_STALE_S = 0.11  # a speed from before such a gap says little
+_STALE_S = 0.11  # so long a step says little about the speed after it
 _SPOTS = np.stack(np.meshgrid(*[np.linspace(0.15, 0.85, 6)] * 2), axis=-1).reshape(-1, 2)
 _PATCH = np.stack(np.meshgrid(*[np.arange(-8, 9, 2, dtype=np.float32)] * 2), axis=-1).reshape(-1, 2)
 _LEAST_LIKENESS = 0.5
@@ -59,7 +59,7 @@ class GroundMotion:
         match = None if grey is None or self._reference is None else _match(self._reference, grey, guess)
         if match and seconds > 0 and self._looks_down(match):
             self.is_measured = True
-            if seconds > _STALE_S:
+            if seconds > _STALE_S or any(step[2] > _STALE_S for step in self._steps):
                 self._steps.clear()
             self._steps.append(np.append(match.shift, seconds))
             self.velocity = _steady_velocity(np.array(self._steps)[-4:])

@@ -86,9 +86,11 @@ def _sight_again(tracks: Tracks, rows: Ints, found: Boxes) -> None:
     tracks.chances[had_chance] += 1
     tracks.sightings[rows] += 1
     # Where a detection meets the frame's edge, the plant goes on: keep what was known of that side.
+    # The last leaf of a plant that is leaving says nothing of its other sides either.
     new, old = found.xyxy, tracks.xyxy[rows]
     widest = np.hstack([np.minimum(new, old)[:, :2], np.maximum(new, old)[:, 2:]])
-    tracks.xyxy[rows] = np.where(_at_edge(new), widest, new)
+    is_leaving = np.abs(old - 0.5).max(axis=1, keepdims=True, initial=0) > 0.5 + _EDGE
+    tracks.xyxy[rows] = np.where(_at_edge(new) | is_leaving, widest, new)
     tracks.votes[rows, found.classes] += found.scores
     tracks.classes[rows], tracks.scores[rows] = tracks.votes[rows].argmax(axis=1), found.scores
 

@@ -26,7 +26,7 @@ class Course:
         self._boom, self._motion = boom, GroundMotion()
         self.forward = boom.forward
         self.travel = Travel(0.0, 0.0, 0.0)
-        self.is_known = False
+        self.is_known = self._is_told = False
         self.metres: Floats = np.ones(2)  # the picture's width and height on the ground
         self.unseen_m = 0.0
         self._last_known: Travel | None = None
@@ -52,6 +52,7 @@ class Course:
         earlier = self.travel if self._frames else Travel(odometer.position_at(time_s) if odometer else 0.0, 0, time_s)
         self._scale(frame)
         told = self._told(earlier, time_s, odometer)
+        self._is_told = told is not None
         expected = None if told is None else -self.ahead * (told.position - earlier.position) / self.length_m
         seen = self._motion.shift(frame, time_s, expected)
         self._find_way(seen)
@@ -79,7 +80,7 @@ class Course:
             raise self._lost()
         if self._way and self._way != self.forward and not self._boom.speed_m_per_s:
             raise self._wrong_way()
-        if not self.forward:
+        if not self._way and not self._is_told:
             raise Fault(f"The ground hardly moved in the picture, so nothing was sprayed. {CURE}")
 
     def _scale(self, frame: Image) -> None:

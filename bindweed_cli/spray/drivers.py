@@ -1,6 +1,7 @@
 """What switches real valves: GPIO pins, or a controller on a serial port."""
 
 import binascii
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Protocol
@@ -10,6 +11,7 @@ from bindweed_cli.core.errors import BindweedError
 BAUD = 115_200
 _WRITE_TIMEOUT_S = 0.03
 _MOST_UNSENT = 512  # bytes, which take 44 ms
+warnings.filterwarnings("ignore", "Falling back from", module="gpiozero")  # one for each pin library that it tries
 
 
 class Driver(Protocol):
@@ -45,7 +47,7 @@ def gpio_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each pin library has errors of its own
-        raise BindweedError(f"Cannot use the GPIO pins: {error}. See docs/wiring.md.") from None
+        raise BindweedError(f"Cannot use the GPIO pins ({error}). docs/wiring.md says what they need.") from None
 
 
 class SerialValves:

@@ -5,12 +5,14 @@ import json
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.imaging.cameras import Frame
 from bindweed_cli.imaging.drawing import annotate
 from bindweed_cli.imaging.images import Image, size_of, with_longer_side
@@ -38,13 +40,20 @@ class Recorder:
         self._boom, self._names, self._is_live = sprayer.boom, sprayer.names, is_live
         self._commands: deque[Event] = deque()
         self._is_open = [False] * sprayer.boom.nozzles
+        self._has_failed = False
         self._pool = ThreadPoolExecutor(1)
         self._waiting: deque[Future[None]] = deque()
 
     def report(self, event: Event) -> None:
         if event.nozzle is not None:
             self._commands.append(event)
-        self._lines.write(json.dumps(event.as_json()) + "\n")
+        if self._has_failed:  # the closes that follow must still be reported elsewhere
+            return
+        try:
+            self._lines.write(json.dumps(event.as_json()) + "\n")
+        except OSError as error:
+            self._has_failed = True
+            raise BindweedError(f"Cannot write {self._lines.name}: {error.strerror}.") from None
 
     def watch(self, frame: Frame, sight: Sight | None) -> None:
         while self._waiting and (self._waiting[0].done() or not self._is_live):
@@ -53,7 +62,9 @@ class Recorder:
             self._waiting.append(self._pool.submit(self._write, frame, sight))
 
     def close(self) -> None:
-        with self._lines, self._video:
+        with suppress(OSError):  # each line was flushed, or its failure raised
+            self._lines.close()
+        with self._video:
             self._pool.shutdown()
             for waiting in list(self._waiting):
                 waiting.result()

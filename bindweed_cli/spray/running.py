@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty
@@ -93,6 +93,8 @@ def run_live(
             while not scheduler.is_stopped:
                 with suppress(Empty):
                     report(scheduler.events.get(timeout=TICK_S))
+        except Exception as error:
+            scheduler.stop(error)
         finally:
             scheduler.stop()
             scheduler.join()
@@ -124,6 +126,9 @@ def _look(
         scheduler.stop()
     except BaseException as error:
         scheduler.stop(error)
+    finally:
+        if isinstance(frames, Generator):
+            frames.close()  # which frees the camera
 
 
 def click_each(driver: Driver, nozzles: int, announce: Callable[[int], None]) -> None:

@@ -97,6 +97,7 @@ def test_a_video_whose_motion_is_lost_has_boxes_but_no_count(bindweed, count):
     frames = [cv2.flip(frame, axis) for axis in (0, 1, -1) for frame in drawn_pass()[0][::14]]
     result = bindweed("detect", write_video("jumps.avi", frames[:count], rate=5), "--no-images", status=1)
     assert "cannot be counted" in result.stderr
+    assert "counted once" not in result.output
     lines = Path("predictions/jumps.jsonl").read_text().splitlines()
     assert len(lines) == count
     assert json.loads(lines[-1])["objects"]

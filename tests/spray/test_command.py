@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -90,6 +91,19 @@ def test_a_record_keeps_the_events_and_every_frame_even_after_a_fault(bindweed):
     assert sorted(path.read_text() for path in Path("kept").glob("*.jsonl")) == sorted(printed)
     counts = [cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FRAME_COUNT) for path in Path("kept").glob("*.mp4")]
     assert sorted(counts) == [12, 13]
+
+
+@pytest.mark.parametrize("live", [[], ["--replay"]])
+def test_a_record_on_a_full_disk_is_a_fault_whose_closes_are_still_printed(bindweed, live):
+    video = write_video("pass.avi", [GROUND[top : top + 300] for top in range(2700, 2600, -2)])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        result = bindweed("spray", video, *BOOM, "--record", "kept", *live, status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [json.loads(line)["event"] for line in result.stdout.splitlines()[-7:]] == ["fault", *["close"] * 6]
+    assert "Cannot write" in result.stderr
 
 
 @pytest.mark.parametrize(

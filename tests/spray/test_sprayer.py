@@ -158,6 +158,7 @@ def test_a_direction_that_proves_wrong_after_spraying_is_a_fault():
 def test_a_wrong_forward_and_a_still_picture_are_faults():
     assert "--forward up" in passed(go(20), forward="left")[0][-5].reason
     assert "hardly moved" in passed(go(5, 0))[0][-5].reason
+    assert "hardly moved" in passed(go(5, 0), forward="up")[0][-5].reason
 
 
 @pytest.mark.parametrize("boom", [{}, {"speed_m_per_s": 1.0}])
@@ -226,7 +227,7 @@ def test_no_valve_is_open_while_the_position_is_unknown(seed):
             assert moment - last < 0.1
             # A valve is open only over a weed, or where the machine would be had it kept an earlier speed.
             row = 2400 + 150 + 300 - 1000 * np.interp(moment, times, travel)
-            is_steady = np.ptp(np.diff(travel)[max(0, int(last * 50) - 8) : int(moment * 50) + 1]) < 1e-9
+            is_steady = np.ptp(np.diff(travel)[max(0, int(opens * 50) - 9) : int(moment * 50) + 1]) < 1e-9
             assert not is_steady or any(
                 left // 100 == nozzle and top - 4 < row < low + 4 for left, top, _, low, _ in WEEDS
             )
@@ -246,3 +247,22 @@ def test_with_masks_valves_open_for_the_leaves_alone():
     np.testing.assert_allclose(
         sorted(openings(events + sprayer.finish())), [(0, 0.87, 0.99), (1, 0.97, 0.99)], atol=0.004
     )
+
+
+def test_a_weeds_last_leaf_in_view_does_not_shrink_it():
+    found, events = [], []
+    sprayer = Sprayer(lambda _: found[-1], NAMES, Boom(4, 0.4, 0.5, margin_m=0))
+    for number, top in enumerate(range(2700, 2300, -20)):
+        frame, boxes = view([(40, 2700, 160, 2800, 1) if top > 2460 else (40, 2700, 90, 2735, 1)], top)
+        found.append(boxes)
+        events += sprayer.update(frame, number / 50)
+    np.testing.assert_allclose(openings(events + sprayer.finish()), [(0, 0.55, 0.65), (1, 0.55, 0.65)], atol=0.004)
+
+
+def test_braking_does_not_move_the_spray():
+    steps = [(step, "seen") for step in [40] * 5 + list(range(39, 14, -1))]  # from 2 m/s, at 2.5 m/s²
+    events, travel = passed(steps, WEEDS[3:], delay_s=0.05)
+    times = np.arange(len(travel)) / 50
+    starts = [np.interp(opens + 0.05, times, travel) for _, opens, _ in openings(events) if 0.3 < opens < 0.54]
+    assert len(starts) >= 3
+    np.testing.assert_allclose((np.array(starts) - 0.42 + 0.035) % 0.07, 0.035, atol=0.008)

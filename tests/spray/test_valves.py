@@ -109,7 +109,7 @@ def test_every_fault_closes_an_open_valve(fault, monkeypatch):
     assert valves.states[0] == valves.states[-1] == [False, False]
     assert [True, False] in valves.states
     assert events[-2:] == ["close", "close"]
-    assert (events[-3] == "fault") == (fault not in ("reader", "end"))
+    assert (events[-3] == "fault") == (fault != "end")
     if fault in ("stall", "black"):  # the valve did not wait for the fault
         assert "close" in events[:-3]
 
