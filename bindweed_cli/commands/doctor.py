@@ -20,7 +20,8 @@ def command(as_json: bool) -> None:
     """
     versions, problems = versions_and_problems()
     versions = {"bindweed": __version__, "python": platform.python_version(), "system": platform.platform(), **versions}
-    devices = working_devices() if all(versions[module] for module in ("numpy", "cv2", "onnxruntime", "PIL")) else {}
+    can_run = all(versions[module] for module in ("numpy", "cv2", "onnxruntime", "PIL", "simplejpeg"))
+    devices = working_devices() if can_run else {}
     problems += filter(None, [devices.get("cpu")])
     if as_json:
         print_json(

@@ -18,7 +18,7 @@ def input_files(folder: StrPath) -> list[str]:
     if not hidden:
         return files
     results: set[str] = set()
-    folders = {}
+    folders: dict[str, None] = {}
     for ledger in hidden:
         home = os.path.dirname(ledger)
         if os.sep in ledger[start:] and not ledger.endswith(".part"):

@@ -58,9 +58,8 @@ def in_streams(
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        yield from ordered_map(
-            work, items, workers or cores() + 1
-        )  # the spare one runs while another waits for the GIL
+        # The spare one runs while another waits for the GIL.
+        yield from ordered_map(work, items, workers or cores() + 1)
     finally:
         cv2.setNumThreads(threads)
 
@@ -72,5 +71,4 @@ def threads_for(photos: int) -> int:
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
+    return iter(lambda: list(islice(remaining, size)), [])

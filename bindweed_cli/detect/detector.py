@@ -91,7 +91,7 @@ class Detector(AnyDetector):
 
     def at_size(self, size: ArrayLike) -> "Detector":
         """Return this detector with photos stretched to another (width, height)."""
-        width, height = np.round(size).clip(1, self.record.size if self.record.fixed_input else None).tolist()
+        width, height = np.asarray(size).round().clip(1, self.record.size if self.record.fixed_input else None).tolist()
         return _variant(self, self.record, (int(width), int(height)))
 
     def needed_size(self, photo: Size) -> Size:

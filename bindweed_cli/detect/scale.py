@@ -12,10 +12,10 @@ from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import pixel_boxes
 from bindweed_cli.model.record import Record
 
-_LEAST_ZOOM = 1.4  # less is not worth another look
+_LEAST_ZOOM, _MOST_ZOOM = 1.4, 4  # from one look to the next
 _SIDES_WITHOUT_ANCHORS = (15, 200)  # what a two-stage model's size is chosen for
 _TOO_SMALL = 0.75  # of the middle anchor
-_UNEXPLAINED = 0.2  # of the vegetation
+_SOME, _MOST = 0.2, 0.5  # of the vegetation
 _SURE = 0.5
 _GREENER_THAN_SOIL = 0.15
 _NOISE = 40  # added to R + G + B, so that near black is never green
@@ -36,12 +36,20 @@ class Scale:
         if zoom * _LEAST_ZOOM > self._closest:
             return None
         sure = boxes.where(boxes.scores > self._threshold)
-        side = zoom * _typical(sure.sizes * self._size if len(sure) else self._patch_sizes())
-        if not 0 < side < (self._large if zoom > 1 else self._large / _LEAST_ZOOM):
+        green = _greener_than_soil(self._image, _COARSE_SIDE)  # most photos get this far, so it must be cheap
+        scores = _best_scores(sure, green)[green]
+        unexplained = np.count_nonzero(scores == 0) / max(1, len(scores))
+        side = zoom * _typical(sure.sizes * self._size)
+        if not side or (unexplained > _MOST and side * _LEAST_ZOOM > self._large):
+            side = zoom * _typical(self._unexplained_patches(sure))
+        limit = _TOO_SMALL * self._middle
+        if zoom > 1:
+            limit = self._large
+        elif unexplained > _SOME and scores.mean() < _SURE:
+            limit = max(limit, self._large / _LEAST_ZOOM)
+        if not 0 < side < limit:
             return None
-        if zoom == 1 and side > _TOO_SMALL * self._middle and self._explains_vegetation(sure):
-            return None
-        wanted = zoom * max(_LEAST_ZOOM, self._large / side)
+        wanted = zoom * min(max(self._large / side, _LEAST_ZOOM), _MOST_ZOOM)
         return wanted if wanted * _LEAST_ZOOM < self._closest else self._closest
 
     def sureness(self, boxes: Boxes) -> float:
@@ -55,13 +63,10 @@ class Scale:
     def _vegetation(self) -> Image:
         return _greener_than_soil(self._image, _FINE_SIDE)
 
-    def _explains_vegetation(self, sure: Boxes) -> bool:
-        green = _greener_than_soil(self._image, _COARSE_SIDE)  # most photos get this far, so it must be cheap
-        scores = _best_scores(sure, green)[green]
-        return bool(np.count_nonzero(scores == 0) <= _UNEXPLAINED * len(scores) or scores.mean() > _SURE)
-
-    def _patch_sizes(self) -> Floats:
-        patches = cv2.connectedComponentsWithStats(self._vegetation.view(np.uint8))[2][1:]
+    def _unexplained_patches(self, sure: Boxes) -> Floats:
+        """Return their widths and heights at zoom 1."""
+        left = self._vegetation & (_best_scores(sure, self._vegetation) == 0)
+        patches = cv2.connectedComponentsWithStats(left.view(np.uint8))[2][1:]
         patches = patches[patches[:, cv2.CC_STAT_AREA] > 2]
         return patches[:, 2:4] * self._size / size_of(self._vegetation)
 
@@ -85,9 +90,9 @@ def _greener_than_soil(image: Image, side: int) -> Image:
     """Excess green is measured from the photo's own soil, since dim light and white balance shift it."""
     small = cv2.resize(image, shrunk(size_of(image), side)).astype(np.float32)
     excess, brightness = cv2.split(cv2.transform(small, np.array([[-1, 2, -1, 0], [1, 1, 1, _NOISE]], np.float32)))
-    excess /= brightness
-    sample = np.sort(excess[::8, ::8], axis=None)
-    return excess > min(sample[len(sample) // 2], _GREENER_THAN_SOIL) + _GREENER_THAN_SOIL
+    green = cv2.divide(excess, brightness)
+    sample = np.sort(green[::8, ::8], axis=None)
+    return green > min(sample[len(sample) // 2], _GREENER_THAN_SOIL) + _GREENER_THAN_SOIL
 
 
 def _best_scores(boxes: Boxes, like: Image) -> Floats:

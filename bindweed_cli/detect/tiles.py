@@ -8,12 +8,10 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.masks import Masks
-from bindweed_cli.detect.detector import AnyDetector as AnyDetector
-from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.detector import AnyDetector, Detector
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.detect.scale import Scale
-from bindweed_cli.detect.tiling import Tiling as Tiling
-from bindweed_cli.detect.tiling import Window as Window
+from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
 
@@ -87,9 +85,12 @@ class ScaleFindingDetector(AnyDetector):
             pixels = picture.at_least((round(width * zoom), round(height * zoom)))
             network_pixels = zoom * max(width, height) / max(size_of(pixels))  # for each of these
             closer = look(TiledDetector(self.detector, max(self.record.size) / network_pixels), pixels)
-            if scale.sureness(boxes_of(closer)) <= scale.sureness(boxes_of(best)):
+            before = scale.sureness(boxes_of(best))
+            if scale.sureness(boxes_of(closer)) > before:
+                best = closer
+            elif before:
                 break
-            best, zoom = closer, scale.closer(boxes_of(closer), zoom)
+            zoom = scale.closer(boxes_of(closer), zoom)
         return best
 
 

@@ -15,7 +15,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.detect.tiles import Window
+from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.ground import Local
 from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.images import Image, read_photo, resize

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from bindweed_cli.core.boxes import Boxes, iou
-from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.field.ground import Geometry, Local, area_of, polygons
 from bindweed_cli.field.pieces import Piece
 from bindweed_cli.field.sheets import Sheet

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from bindweed_cli.detect.tiles import Window
+from bindweed_cli.detect.tiling import Window
 from bindweed_cli.imaging.images import Image
 
 

@@ -14,7 +14,7 @@ from rasterio.enums import MaskFlags, Resampling
 
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, notes, plural
-from bindweed_cli.detect.tiles import Window
+from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.bands import Bands, looks_like_a_field, named_bands, unknown_bands
 from bindweed_cli.field.jpeg_tiles import has_jpeg_tiles, read_jpeg_tiles, stored_blocks
 from bindweed_cli.field.sheets import Sheet

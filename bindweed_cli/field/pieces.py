@@ -12,7 +12,7 @@ from affine import Affine
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.tiles import Window
+from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.greenness import greener_than_soil, may_be_soil
 from bindweed_cli.field.ground import Geometry
 from bindweed_cli.field.sheets import Sheet

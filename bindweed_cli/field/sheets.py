@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
-from bindweed_cli.detect.tiles import Window
+from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.ground import WGS84, Geometry, Local, reproject
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size

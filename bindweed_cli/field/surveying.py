@@ -17,7 +17,7 @@ from bindweed_cli.core.names import class_numbers
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.field.bands import Bands
 from bindweed_cli.field.boundaries import read_field
 from bindweed_cli.field.drone_photos import DronePhoto, open_photo

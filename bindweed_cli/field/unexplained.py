@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
-from bindweed_cli.detect.tiles import Tiling
+from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.field.ground import Geometry
 from bindweed_cli.field.maps import decode
 from bindweed_cli.field.pieces import Piece, outlines

@@ -45,8 +45,8 @@ class PackedGraph(Graph):
         # Of the eight pixels of two packs, one result reads 3 to 5, and its neighbour 5 to 7.
         wide = np.zeros((2, len(kernel), 3, 3, 2 * _PACK))
         wide[0, ..., 3:6] = wide[1, ..., 5:8] = kernel[:, ::-1] / 255
-        wide = wide.reshape(-1, 3, 3, 2, _PACK).transpose(0, 4, 1, 2, 3).reshape(-1, 3 * _PACK, 3, 2)
-        inputs = source, self.constant(wide), self.constant(np.tile(bias, 2))
+        packed = wide.reshape(-1, 3, 3, 2, _PACK).transpose(0, 4, 1, 2, 3).reshape(-1, 3 * _PACK, 3, 2)
+        inputs = source, self.constant(packed), self.constant(np.tile(bias, 2))
         pairs = self.op("Conv", *inputs, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 1, 0])
         return self._channels_first(self._channels_last(self.activate(pairs, layer.activation)), len(kernel))
 

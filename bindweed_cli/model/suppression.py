@@ -34,7 +34,8 @@ def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float) -> 
         block, ranked = ranked[:_BLOCK], ranked[_BLOCK:]
         removes = np.triu(_overlapping(xyxy[block], xyxy[block], beta, limit), 1)
         # Each pass settles at least one more box, and the fixed point is the greedy result.
-        before, alive = np.ones(len(block), bool), ~removes.any(axis=0)
+        before: Flags = np.ones(len(block), bool)
+        alive: Flags = ~removes.any(axis=0)
         while (alive != before).any():
             before, alive = alive, ~removes[alive].any(axis=0)
         survivors.append(block[alive])

@@ -30,7 +30,8 @@ def coco_table(
         slots = np.flatnonzero(detections.classes[paired] == class_id)
         places = np.searchsorted(members, paired[slots])
         for size in range(len(SIZES)):
-            if not (count := int((~ignored[size] & (labels.classes == class_id)).sum())):
+            count = int((~ignored[size] & (labels.classes == class_id)).sum())
+            if not count:
                 continue
             # An unmatched detection counts if it has this size; a matched one, if its label counts.
             counted = ~outside[size, members]

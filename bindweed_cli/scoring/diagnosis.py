@@ -96,12 +96,12 @@ def bootstrap_interval(scores: Scores, photos: int, seed: int = 0) -> tuple[floa
         times = np.bincount(rng.integers(photos, size=photos), minlength=photos)
         aps = []
         for label_photos, found_photos, hits in classes:
-            if count := int(times[label_photos].sum()):
+            count = int(times[label_photos].sum())
+            if count:
                 # A hit in a photo drawn n times is n hits in a row.
                 repeats = times[found_photos[hits]]
-                ranks = np.repeat(np.cumsum(times[found_photos])[hits] - np.cumsum(repeats), repeats) + np.arange(
-                    1, repeats.sum() + 1
-                )
+                starts = np.cumsum(times[found_photos])[hits] - np.cumsum(repeats)
+                ranks = np.repeat(starts, repeats) + np.arange(1, repeats.sum() + 1)
                 aps.append(average_precision(ranks, count, scores.points))
         if aps:
             means.append(sum(aps) / (len(scores.classes) if scores.protocol == "darknet" else len(aps)))

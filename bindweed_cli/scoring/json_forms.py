@@ -82,14 +82,14 @@ def _from_coco(results: list[_Result], truth: Dataset, path: Path) -> Annotation
     photos = np.fromiter(map(owners.__getitem__, written), np.int64, len(results))
     classes = [one.category_id for one in results]
     if truth.category_ids:
-        if strange := set(classes) - set(truth.category_ids):
+        strange = set(classes) - set(truth.category_ids)
+        if strange:
             raise BindweedError(
                 f"{path} has category_id {min(strange)}, but {truth.source} has "
                 f"{some_of(list(map(str, truth.category_ids)), 8)}."
             )
-        classes = list(
-            map({key: truth.names.index(name) for key, name in truth.category_ids.items()}.__getitem__, classes)
-        )
+        by_id = {key: truth.names.index(name) for key, name in truth.category_ids.items()}
+        classes = [by_id[key] for key in classes]
     xywh = np.fromiter(chain.from_iterable([one.bbox for one in results]), np.float64, 4 * len(results)).reshape(-1, 4)
     xyxy = corners_from_top_left(xywh) / np.tile(truth.pixel_sizes(), 2).take(photos, axis=0)
     return Annotations.build(Boxes.of(xyxy, classes, [one.score for one in results]), photos)

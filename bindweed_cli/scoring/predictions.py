@@ -37,7 +37,8 @@ def read_predictions(
     highest = int(boxes.classes.max(initial=0))
     if names is None and are_numbered(truth.names):
         names = numbered(max(len(truth.names), highest + 1))
-    if highest >= len(names := names or truth.names):
+    names = names or truth.names
+    if highest >= len(names):
         raise BindweedError(f"{path} has class {highest}, beyond the {plural(len(names), 'name')}, which count from 0.")
     return in_common_classes(
         Dataset(str(path), names, truth.photos, boxes.where(boxes.photos != UNKNOWN)), truth, class_map

@@ -59,7 +59,8 @@ class Curve:
 
     def at(self, threshold: float) -> Tally:
         kept = self.hits[self.scores > threshold]
-        return Tally(hits := int(kept.sum()), len(kept) - hits, self.labels - hits)
+        hits = int(kept.sum())
+        return Tally(hits, len(kept) - hits, self.labels - hits)
 
     def best_threshold(self) -> float:
         """Return the threshold with the best F1: halfway to the first score that it leaves out."""

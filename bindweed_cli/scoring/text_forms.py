@@ -42,7 +42,8 @@ def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None
         return _other_reading(name, rows, photos[rows.files], truth) if is_six_numbers and len(rows.counts) else None
 
     if form:
-        if (boxes := reading(form)) is None:
+        boxes = reading(form)
+        if boxes is None:
             raise BindweedError(
                 f"{rows.paths[0] if rows.paths else 'The predictions'} cannot be read as {form}: {FORMS[form]}."
             )
@@ -50,7 +51,8 @@ def boxes_in_any_form(rows: Rows, photos: Ints, truth: Dataset, form: str | None
     first = reading(STANDARD)
     if first is not None and _found(first, truth) > _PLAINLY_RIGHT * min(len(first), _SAMPLE, len(truth.labels)):
         return first
-    readings = {name: boxes for name in FORMS if (boxes := first if name == STANDARD else reading(name)) is not None}
+    tried = {name: first if name == STANDARD else reading(name) for name in FORMS}
+    readings = {name: boxes for name, boxes in tried.items() if boxes is not None}
     fits = {name: _found(boxes, truth) for name, boxes in readings.items()} if list(readings) != [STANDARD] else {}
     best = max(fits, key=fits.__getitem__, default=STANDARD)
     rivals = max((fit for name, fit in fits.items() if name != best), default=0)
@@ -83,7 +85,11 @@ def _other_reading(name: str, rows: Rows, photos: Ints, truth: Dataset) -> Annot
         or in_pixels == ("yolo" in name)
     ):
         return None
-    xyxy = corners_from_centres(box) if "yolo" in name else corners_from_top_left(box) if "xywh" in name else box
+    xyxy = box
+    if "yolo" in name:
+        xyxy = corners_from_centres(box)
+    elif "xywh" in name:
+        xyxy = corners_from_top_left(box)
     if (xyxy[:, 2:] < xyxy[:, :2]).any():
         return None
     if in_pixels:
