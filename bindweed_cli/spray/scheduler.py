@@ -2,8 +2,10 @@
 
 import bisect
 import math
+import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
@@ -69,6 +71,8 @@ class Scheduler:
     def _run(self) -> None:
         told = None
         try:
+            if self._driver:
+                _ask_for_priority()
             while not self.is_stopped:
                 self._wake.clear()
                 granted = self._granted
@@ -137,3 +141,9 @@ class Scheduler:
         closes = [Event("close", nozzle, now_s) for nozzle in range(len(self.is_open))]
         for event in closes if self._driver else self._valves.shut(now_s):
             self.events.put(event)
+
+
+def _ask_for_priority() -> None:
+    """On Linux, let this thread go before ordinary work as it wakes, if the user is allowed to."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
