@@ -74,7 +74,9 @@ def read_coco(path: Path) -> Dataset:
     numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
     if len(numbers) < len(photos):
         raise BindweedError(f"{path}: two images have the same id, so their boxes cannot be told apart.")
-    owners = [numbers.get(coco_key(one.image_id), -1) for one in annotations]
+    written = [one.image_id for one in annotations]
+    numbers_as_written = {identifier: numbers.get(coco_key(identifier), -1) for identifier in set(written)}
+    owners = [numbers_as_written[identifier] for identifier in written]
     if -1 in owners:
         raise BindweedError(
             f"{path}: a box has image_id {annotations[owners.index(-1)].image_id}, which is not among the images."

@@ -1,5 +1,6 @@
-"""Greedy non-maximum suppression, a block of boxes at a time."""
+"""Greedy non-maximum suppression."""
 
+import cv2
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, iou
@@ -29,27 +30,35 @@ def best_class_only(boxes: Boxes, beta: float | None = None, limit: float = _SAM
 
 
 def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float) -> Ints:
+    if beta is not None:
+        return _survivors_by_distance(xyxy, ranked, beta, limit)
+    xywh = xyxy[ranked].astype(np.float64, copy=False)
+    xywh[:, 2:] -= xywh[:, :2]
+    merits = np.arange(len(ranked), 0, -1, dtype=np.float32)  # close scores would tie as float32
+    return ranked[np.asarray(cv2.dnn.NMSBoxes(xywh, merits, 0, limit), np.int64)]  # type: ignore[arg-type]
+
+
+def _survivors_by_distance(xyxy: Floats, ranked: Ints, beta: float, limit: float) -> Ints:
+    """OpenCV has only plain IoU. This goes a block of boxes at a time."""
     survivors = [ranked[:0]]
     while len(ranked):
         block, ranked = ranked[:_BLOCK], ranked[_BLOCK:]
         removes = np.triu(_overlapping(xyxy[block], xyxy[block], beta, limit), 1)
         # Each pass settles at least one more box, and the fixed point is the greedy result.
-        before: Flags = np.ones(len(block), bool)
-        alive: Flags = ~removes.any(axis=0)
+        before, alive = np.ones(len(block), bool), np.asarray(~removes.any(axis=0))
         while (alive != before).any():
-            before, alive = alive, ~removes[alive].any(axis=0)
+            before, alive = alive, np.asarray(~removes[alive].any(axis=0))
         survivors.append(block[alive])
         if len(ranked):
             ranked = ranked[~_overlapping(xyxy[block[alive]], xyxy[ranked], beta, limit).any(axis=0)]
     return np.concatenate(survivors)
 
 
-def _overlapping(better: Floats, worse: Floats, beta: float | None, limit: float) -> Flags:
+def _overlapping(better: Floats, worse: Floats, beta: float, limit: float) -> Flags:
     overlap = iou(better[:, None], worse)
-    if beta is not None:
-        row, column = np.nonzero(overlap > limit)  # the distance only lowers the overlap
-        first, second = better[row], worse[column]
-        apart = (first[:, :2] + first[:, 2:] - second[:, :2] - second[:, 2:]) / 2
-        enclosing = np.maximum(first[:, 2:], second[:, 2:]) - np.minimum(first[:, :2], second[:, :2])
-        overlap[row, column] -= ((apart**2).sum(axis=1) / (enclosing**2).sum(axis=1)) ** beta
+    row, column = np.nonzero(overlap > limit)  # the distance only lowers the overlap
+    first, second = better[row], worse[column]
+    apart = (first[:, :2] + first[:, 2:] - second[:, :2] - second[:, 2:]) / 2
+    enclosing = np.maximum(first[:, 2:], second[:, 2:]) - np.minimum(first[:, :2], second[:, :2])
+    overlap[row, column] -= ((apart**2).sum(axis=1) / (enclosing**2).sum(axis=1)) ** beta
     return overlap > limit

@@ -25,7 +25,7 @@ def coco_table(
     paired, won = match_greedily(pairs, labels, THRESHOLDS, ignored)
     ignored_or_none = np.pad(ignored, ((0, 0), (0, 1)))
     table = np.full((len(SIZES), len(THRESHOLDS), classes), np.nan)
-    for class_id in np.unique(labels.classes):
+    for class_id in np.flatnonzero(np.bincount(labels.classes)):
         members = np.flatnonzero(detections.classes == class_id)
         slots = np.flatnonzero(detections.classes[paired] == class_id)
         places = np.searchsorted(members, paired[slots])

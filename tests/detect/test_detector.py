@@ -60,7 +60,8 @@ def test_suppression_equals_opencvs(seed, count):
         rng.permutation(count) / 512 + 0.01,
     )
     expected = cv2.dnn.NMSBoxesBatched(xywh.tolist(), boxes.scores.tolist(), boxes.classes.tolist(), 0, 0.45)
-    assert suppress(boxes).scores.tolist() == boxes.scores[list(expected)].tolist()
+    for beta in (None, 1000):  # to that power, the distance between centres counts for nothing
+        assert suppress(boxes, beta).scores.tolist() == boxes.scores[list(expected)].tolist()
 
 
 def test_a_batch_equals_single_calls(detector):
