@@ -88,11 +88,12 @@ def _typical(sizes: Floats) -> float:
 
 def _greener_than_soil(image: Image, side: int) -> Image:
     """Excess green is measured from the photo's own soil, since dim light and white balance shift it."""
-    small = cv2.resize(image, shrunk(size_of(image), side)).astype(np.float32)
-    excess, brightness = cv2.split(cv2.transform(small, np.array([[-1, 2, -1, 0], [1, 1, 1, _NOISE]], np.float32)))
-    green = cv2.divide(excess, brightness)
-    sample = np.sort(green[::8, ::8], axis=None)
-    return green > min(sample[len(sample) // 2], _GREENER_THAN_SOIL) + _GREENER_THAN_SOIL
+    planes = cv2.split(cv2.resize(image, shrunk(size_of(image), side)))
+    blue, green, red = (plane.astype(np.float32) for plane in planes)
+    others = blue + red
+    excess = (2 * green - others) / (green + others + _NOISE)
+    sample = np.sort(excess[::8, ::8], axis=None)
+    return excess > min(sample[len(sample) // 2], _GREENER_THAN_SOIL) + _GREENER_THAN_SOIL
 
 
 def _best_scores(boxes: Boxes, like: Image) -> Floats:

@@ -22,6 +22,7 @@ _CUDA_BATCH = 8  # a CPU gains nothing from batches, and TensorRT would reserve 
 
 class Runner:
     def __init__(self, onnx: bytes, source: str, device: Device, threads: int) -> None:
+        _keep_freed_memory()
         self.onnx, self.source = onnx, source
         self._session = open_session(onnx, source, device, threads)
         self.device = device_of(self._session)
@@ -72,6 +73,11 @@ class Runner:
         if isinstance(self._input.shape[0], int):
             planes = np.broadcast_to(planes, self._input.shape)
         return np.ascontiguousarray(planes, np.float16 if "float16" in self._input.type else np.float32)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands back, and faults in again, each photo's buffers until it has seen a larger block freed."""
+    np.empty(2**24, np.uint8)
 
 
 def _fits(shape: Sequence[int | str], axis: int, length: int) -> bool:
