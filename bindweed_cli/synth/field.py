@@ -19,7 +19,7 @@ _MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
 _LEAST_SIDE = 12
 _OWN_VARIETY = 0.3
-_PLENTY = 200
+_FEW, _PLENTY = 30, 200
 
 
 class _Shelf(NamedTuple):
@@ -32,6 +32,10 @@ class _Shelf(NamedTuple):
     def reaching(self, side: float) -> int:
         """Count the plants that can be made this large."""
         return len(self.sides) - bisect_left(self.sides, side / _MOST_ENLARGEMENT)
+
+    def about(self, side: float) -> int:
+        """Count the plants within a factor of two of this size."""
+        return bisect_left(self.sides, 2 * side) - bisect_left(self.sides, side / 2)
 
     def pick(self, rng: Generator, side: float = 0) -> Plant:
         """Choose among those plants, or else among the largest."""
@@ -80,9 +84,10 @@ class FieldRecipe:
         scatter_litter(scene, sun, rng)
         for _ in range(_count(scene, rng) + 2 if self._by_class else 0):
             side = _LEAST_SIDE * (largest / _LEAST_SIDE) ** (rng.random() ** 0.8)
-            odds = [[variety(shelf.reaching(side)) for shelf in shelves] for shelves in self._by_class]
-            class_id = weighted([sum(one) ** 0.5 for one in odds], rng)
-            shelf = self._by_class[class_id][weighted(odds[class_id], rng)]
+            # A class that the photos seldom show at this size is pasted more often.
+            counts = [sum(shelf.about(side) for shelf in shelves) for shelves in self._by_class]
+            shelves = self._by_class[weighted([(_FEW + count) ** -0.25 for count in counts], rng)]
+            shelf = shelves[weighted([variety(shelf.reaching(side)) for shelf in shelves], rng)]
             plant = shelf.pick(rng, side)
             choices.append(_Choice(shelf.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1))
         _paste_all(scene, choices, sun, rng)

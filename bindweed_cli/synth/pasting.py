@@ -10,11 +10,12 @@ from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.synth.camera import log_uniform
 from bindweed_cli.synth.plants import Plant
-from bindweed_cli.synth.scene import LEAST_VISIBLE, Scene, extent, move_plant, turning
+from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
 
 _MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
 _PLACING_TRIES = 12
 _MOST_LITTER = 3
+_FAINT_SHARE = 0.55
 
 
 class Sun(NamedTuple):
@@ -35,16 +36,26 @@ def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rn
     crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
     if crowded.all():
         return False
-    slant = log_uniform(rng, 0.85, 1.18) ** variety
+    slant = log_uniform(rng, 0.8, 1.25) ** variety
     matrix = turning(rng.uniform(0, 360), scale, (1 if rng.random() < 0.5 else -1, 1)) * [[slant], [1 / slant]]
-    moved = move_plant(plant, matrix, centres[crowded.argmin()], frame, margin=int(side * abs(sun.reach).max()))
+    moved = move_plant(
+        plant, matrix, centres[crowded.argmin()], frame, margin=1 + int(side * max(0.08 * variety, *abs(sun.reach)))
+    )
     if moved is None or moved.visible < LEAST_VISIBLE:
         return False
+    if variety == 1:
+        moved = _bent(moved, side, rng)
     solid = (moved.alpha > 96).view(np.uint8)
     if not solid.any():
         return False
     ground = scene.pixels[moved.window]
-    _blend(ground, _leaves(moved.pixels, plant, ground, variety, rng), moved.alpha, sun, side)
+    leaves, opacity = _leaves(moved.pixels, plant, ground, variety, rng), moved.alpha
+    if variety == 1 and rng.random() < _FAINT_SHARE:
+        # Real seedlings are often soft and faint. If no pasted one were, that look would give their class away.
+        leaves, opacity = (cv2.GaussianBlur(one, (3, 3), rng.uniform(0.5, 1)) for one in (leaves, opacity))
+        opacity = cv2.convertScaleAbs(opacity, alpha=rng.uniform(0.55, 1))
+        sun = sun._replace(darkness=sun.darkness * rng.random() ** 2)
+    _blend(ground, leaves, opacity, sun, side)
     if scene.mask is not None:
         np.putmask(scene.mask[moved.window], moved.alpha > 127, plant.class_id + 1)
     slack = plant.slack * scale if variety < 1 else 0  # a plant still like its set's is boxed as loosely as they are
@@ -71,6 +82,17 @@ def scatter_litter(scene: Scene, sun: Sun, rng: Generator) -> None:
         _blend(ground, stone, opacity, sun, side)
 
 
+def _bent(moved: Moved, side: float, rng: Generator) -> Moved:
+    """Bend and swell a plant's leaves. A long run would otherwise learn a class's few plants by heart."""
+    height, width = moved.alpha.shape
+    shifts = rng.normal(0, side * rng.uniform(0.02, 0.075), (4, 4, 2)).astype(np.float32)
+    places = cv2.resize(shifts, (width, height), interpolation=cv2.INTER_CUBIC)
+    places[..., 0] += np.arange(width)
+    places[..., 1] += np.arange(height)[:, None]
+    pixels = cv2.remap(moved.pixels, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return moved._replace(pixels=pixels, alpha=cv2.remap(moved.alpha, places, None, cv2.INTER_LINEAR))
+
+
 def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Generator) -> Image:
     """Light a plant more like the soil that it lands on, and move its mean colour towards any leaf's.
 
@@ -81,7 +103,7 @@ def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Gen
         light = (soil / max(plant.soil_brightness, 20)) ** rng.uniform(0, 0.8)
     own = np.array(plant.colour) * min(max(light, 0.6), 1.7) * np.exp(rng.normal(0, 0.05, 3))
     green = min(max(1.25 * soil, 70), 170) * log_uniform(rng, 0.6, 1.35)
-    any_leaf = green * np.array([rng.uniform(0.2, 0.85), 1, rng.uniform(0.45, 0.88)])
+    any_leaf = green * np.array([rng.uniform(0.2, 0.85), 1, rng.uniform(0.48, 0.93)])
     wanted = own + variety * min(1, rng.uniform(0.3, 2.5)) * (any_leaf - own)
     gain = wanted[1] / max(plant.colour[1], 1)
     # The change of tint follows the green channel, so that shade stays shade.
@@ -96,5 +118,5 @@ def _blend(ground: Image, pixels: Image, opacity: Image, sun: Sun, side: float) 
     shaded = cv2.subtract(
         ground, cv2.multiply(ground, cv2.cvtColor(cast, cv2.COLOR_GRAY2BGR), scale=sun.darkness / 255)
     )
-    alpha = cv2.cvtColor(opacity, cv2.COLOR_GRAY2BGR)
+    alpha: Image = cv2.cvtColor(opacity, cv2.COLOR_GRAY2BGR)
     ground[:] = cv2.add(cv2.multiply(pixels, alpha, scale=1 / 255), cv2.multiply(shaded, ~alpha, scale=1 / 255))

@@ -11,6 +11,7 @@ from bindweed_cli.datasets.outlines import filled
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.vegetation import Mask, box_mask, pixel_boxes
 
+NOT_GREEN = "no green plant in the box"
 _MOST_SHARED = 0.1  # of a plant's pixels, inside other labels' boxes
 _MOST_GREEN_AROUND = 0.2
 
@@ -63,7 +64,7 @@ def cut_plants(image: Image, labels: Annotations, photo: int, known: Image | Non
             mask, green_around = box_mask(image, boxes[row])
         flaw = None
         if mask is None or labels.crowd[row] or cv2.countNonZero(mask) < max(8, 0.02 * mask.size):
-            mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), "no green plant in the box"
+            mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), NOT_GREEN
         elif _is_cut_off(mask, boxes[row], image):
             flaw = "cut by the photo's edge"
         elif cv2.mean(shared.view(np.uint8), mask)[0] > _MOST_SHARED or green_around > _MOST_GREEN_AROUND:

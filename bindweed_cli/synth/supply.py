@@ -12,9 +12,10 @@ from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import Image, read_alpha, resize, size_of
 from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
-from bindweed_cli.synth.plants import Plant, cut_plants
+from bindweed_cli.synth.plants import NOT_GREEN, Plant, cut_plants
 
 _MOST_STRAY = 0.003  # of a photo, green but outside every box
+_MOST_NOT_GREEN = 0.25
 _CUT_OUTS_BYTES = 2**29
 
 
@@ -24,6 +25,11 @@ class Supply:
     plants: list[Plant]  # those that can be pasted
     flaws: list[str]  # one for each of the others
     grounds: Ints  # the photos with next to no vegetation outside their boxes
+
+    @property
+    def is_green(self) -> bool:
+        """Tell whether nearly all labels are on green plants. Pale specks teach a model that stones are plants too."""
+        return self.flaws.count(NOT_GREEN) <= _MOST_NOT_GREEN * (len(self.flaws) + len(self.plants))
 
     @staticmethod
     def of(store: PhotoStore, *, judge_ground: bool = True) -> "Supply":

@@ -17,11 +17,11 @@ from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.classes import joined, renamed
 from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.manifest import MANIFEST, format_manifest
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.datasets.vetting import require_sound
-from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import Image, encode_jpeg
 from bindweed_cli.synth.field import FieldRecipe

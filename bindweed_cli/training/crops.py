@@ -15,7 +15,7 @@ _NEAR_A_PLANT = 0.7
 _SEAMED = 0.2
 _MOST_DRAFTED = 0.5
 _ABROAD = 0.25  # of crops, which look like another field's
-_ABROAD_WITH_LENDERS = 0.7
+_ABROAD_WITH_LENDERS = 0.65
 _BORROWED_GROUND = 0.6  # of those
 
 
@@ -57,6 +57,7 @@ class Crops:
         grounds = [
             (one.store, [n for n in one.grounds if min(one.store.sizes[n]) >= 0.75 * min(side, longest)])
             for one in lenders
+            if one.is_green
         ]
         self._grounds = [(Originals(lender), photos) for lender, photos in grounds if photos]
         self._abroad = _ABROAD_WITH_LENDERS if lenders else _ABROAD
