@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.darknet.decoding import Decoding
 
 _EPSILON = 1e-9
 

@@ -24,6 +24,7 @@ from bindweed_cli.training.family import Family
 from bindweed_cli.training.folder_run import CHART, LOG, FolderRun
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.settings import Settings
+from bindweed_cli.training.starting_weights import starting_weights
 from bindweed_cli.training.team import Team
 from bindweed_cli.training.trainer import Trainer
 
@@ -108,9 +109,8 @@ def _family(facts: Facts, data: Data, *, is_new: bool) -> Family:
         )
     network = parse_network(facts.design, settings.model or settings.arch)
     module, record = DarknetModule(network), Record.of(network, facts.names)
-    init = (settings.init or yolo.default_start(settings)) if is_new else "none"
-    if init != "none":
-        module.load_weights(yolo.starting_weights(init, network))
+    if is_new:
+        module.load_weights(starting_weights(settings, network, facts.names))
     if settings.recipe == "paper":
         return Classic(module, record, ClassicSettings.of(network).as_in_the_paper())
     return Quick(module, record, bool(settings.synth), data.borrowed)
@@ -121,7 +121,8 @@ def _announce(run: FolderRun) -> None:
         notes.info("That run is finished. A larger --minutes or --steps would carry it on.")
         return
     (width, height), train = run.trainer.family.record.size, run.data.train
+    photos, boxes = plural(len(train.photos), "photo"), plural(len(train.labels), "box")
     notes.info(
-        f"Training at {width}x{height} on {plural(len(train.photos), 'photo')} with "
-        f"{plural(len(train.labels), 'box')}, validating on {len(run.data.valid.photos):,}, on the {run.trainer.team.device}."
+        f"Training at {width}x{height} on {photos} with {boxes}, "
+        f"validating on {len(run.data.valid.photos):,}, on the {run.trainer.team.device}."
     )

@@ -1,24 +1,18 @@
-"""Choosing a YOLO's network, working size and starting weights from the data."""
-
-from pathlib import Path
+"""Choosing a YOLO's network and working size from the data."""
 
 import numpy as np
 
-from bindweed_cli import DEFAULT_MODEL
-from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.errors import BindweedError, plural, some_of
 from bindweed_cli.core.names import Names, are_numbered, numbered
 from bindweed_cli.darknet.architectures import ARCHITECTURES, write_cfg
 from bindweed_cli.darknet.network import Network, parse_network, read_network
-from bindweed_cli.darknet.weights import Weights, read_weights
 from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.model.locating import bundled_folder, is_onnx, locate_model
+from bindweed_cli.model.locating import locate_model
 from bindweed_cli.model.record import Record, stamp_cfg
 from bindweed_cli.training.data import ground_scale, has_no_colour
 from bindweed_cli.training.settings import Settings
 
-IMAGENET = "imagenet"
-_DEFAULT_STARTS = {"swift": str(bundled_folder() / f"{DEFAULT_MODEL}.cfg"), "resnet18": IMAGENET}
 _PLANT_SIDES = (20, 400)  # of small and large plants, in network pixels
 _SIDES = (320, 1536)
 _MOST_ENLARGEMENT = 1.25
@@ -67,43 +61,3 @@ def _fitted(dataset: Dataset, settings: Settings) -> Network:
     if len(np.unique(sizes.round(), axis=0)) >= 2 * count:
         anchors = whole_pixels(find_anchors(sizes, count, seed=settings.seed))
     return parse_network(write_cfg(settings.arch, len(dataset.names), size, anchors, letterbox=True), settings.arch)
-
-
-def default_start(settings: Settings) -> str:
-    if not settings.model:
-        return _DEFAULT_STARTS.get(settings.arch, "none")
-    return settings.model if locate_model(settings.model, ".cfg").with_suffix(".weights").is_file() else "none"
-
-
-def starting_weights(init: str | Path, network: Network) -> Weights:
-    """Read weights to start from: a whole or backbone file for this network, another model, or ImageNet's.
-
-    From a model with a cfg of its own, every layer of the same shape is taken, so its class count may differ.
-    """
-    if init == IMAGENET:
-        from bindweed_cli.training.imagenet import resnet18_weights  # only this start needs the hub
-
-        return resnet18_weights(network)
-    path = Path(init)
-    if path.is_file() and path.suffix.lower() not in (".cfg", ".onnx"):
-        weights, cfg = path, path.with_suffix(".cfg")
-    else:
-        cfg = locate_model(init, ".cfg")
-        weights = cfg.with_suffix(".weights")
-    if is_onnx(cfg):
-        raise BindweedError(f"{init} is an export, and cannot be trained. Start from its .weights file.")
-    if not cfg.is_file():
-        return read_weights(weights, network, backbone=True)
-    donor = read_network(cfg)
-    own = network.convolutions
-    parts = {
-        index: part
-        for index, part in read_weights(weights, donor, backbone=True).convolutions.items()
-        if index in own and part.kernel.shape == own[index].kernel and (part.norm is not None) == own[index].batch_norm
-    }
-    if not parts:
-        raise BindweedError(
-            f"No layer of {weights} fits {network.source}. Start from weights of the same network, or use --init none."
-        )
-    notes.info(f"Starting from {len(parts)} of {len(own)} convolutions of {weights.name}.")
-    return Weights(parts)

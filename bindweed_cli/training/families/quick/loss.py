@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot, softplus
 
 from bindweed_cli.core.boxes import Flags, Floats, Ints
-from bindweed_cli.darknet.layers import Decoding
+from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.geometry import overlap, predicted_boxes, slots_of
 
