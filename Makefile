@@ -32,7 +32,7 @@ lint: .venv/all
 WEEDS := crop soy_plant caruru_weed grassy_weed black_grass charlock cleavers common_chickweed common_wheat fat_hen \
 	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill
 MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume $(foreach name,$(WEEDS),--class-map $(name)=weed) \
-	$(foreach set,seedlings sesame sesame soy sudars,--borrow "$(DATA)/$(set)") --borrow runs/drawn
+	$(foreach set,seedlings seedlings sesame sesame soy sudars,--borrow "$(DATA)/$(set)") --borrow runs/drawn
 
 weights: .venv/all
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
@@ -46,6 +46,7 @@ weights: .venv/all
 
 bench: .venv/all $(PEERS)/ultralytics $(PEERS)/opencv4
 	$(BIN)/python benchmarks/speed.py runs/bench $(PEERS)
+	$(BIN)/python benchmarks/demo.py runs/bench $(PEERS)
 	$(BIN)/python benchmarks/scaling.py runs/bench
 
 race: .venv/all $(PEERS)/ultralytics

@@ -39,7 +39,8 @@ def outlines(path, photos=10):
         overlaps.append((first & second).sum() / max(1, (first | second).sum()))
     print(f"{len(found)} plants in {len(truth.photos)} photos, {found.astype(bool).sum()} outlined")
     print(
-        f"median IoU {np.median(overlaps):.2f}, mean {np.mean(overlaps):.2f}; {seconds / len(truth.photos):.1f} s a photo"
+        f"median IoU {np.median(overlaps):.2f}, mean {np.mean(overlaps):.2f}; "
+        f"{seconds / len(truth.photos):.1f} s a photo"
     )
 
 

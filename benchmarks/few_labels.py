@@ -15,8 +15,8 @@ from inputs import BINDWEED, run
 
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.datasets.dataset import Dataset
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.yolo import format_labels
 
 CLASS_MAP = {"caruru_weed": "weed", "grassy_weed": "weed"}
 

@@ -18,8 +18,8 @@ import numpy as np
 
 from bindweed_cli import Boxes, load
 from bindweed_cli.core.boxes import iou
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.yolo import format_labels
 from bindweed_cli.detect.pipeline import detect_dataset
 from bindweed_cli.labelling import rounds, views
 from bindweed_cli.labelling.decisions import NOT_A_PLANT, boxes_in, id_of

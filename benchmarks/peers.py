@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 PEER_SIZE = [352, 512]
+sys.modules.setdefault("openvino_telemetry", None)  # or OpenVINO would report to its maker
 
 
 def latency(work: Callable[[], object], repeats: int) -> dict[str, float]:

@@ -52,7 +52,8 @@ def command(
     project = Project(photos, out, names, reader)
     session = Session(project, model, steps, device)
     server = Server(session, port or 0)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with the first ignored
+        signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), session:
         click.echo(server.address)
         tell(f"Labelling {plural(len(project.sources), 'photo')}. Every action is saved at once. Ctrl-C stops.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bindweed_cli.darknet.decoding import Decoding as Decoding
+from bindweed_cli.darknet.decoding import Decoding
 
 BATCH_NORM_EPSILON = 1e-5
 ACTIVATIONS = (

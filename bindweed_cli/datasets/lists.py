@@ -14,7 +14,7 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_paths, read_text
 from bindweed_cli.core.moved_paths import PathFinder
 from bindweed_cli.core.names import Names, checked_names, read_names
-from bindweed_cli.darknet.data_file import DataFile as DataFile
+from bindweed_cli.darknet.data_file import DataFile
 from bindweed_cli.imaging.photo_files import is_photo
 
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}

@@ -11,7 +11,6 @@ from bindweed_cli.core.boxes import Boxes, corners_from_centres
 from bindweed_cli.core.files import composed, read_bytes
 from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
-from bindweed_cli.datasets.label_text import format_labels as format_labels
 from bindweed_cli.datasets.outlines import bridged
 from bindweed_cli.datasets.rows import Rows, read_rows
 from bindweed_cli.imaging.photo_files import is_photo, read_header

@@ -167,7 +167,8 @@ def _confirmed(before: Image, after: Image, rough: Floats) -> _Match | None:
     if affine is None or agrees.sum() < len(_SPOTS) / 2:
         return None
     spots, ends = spots[agrees.ravel() > 0], ends[agrees.ravel() > 0]
-    if _likeness(before, spots, after, ends) < _LEAST_LIKENESS:  # on unrelated ground, spots just stay near the guess
+    # On unrelated ground, spots just stay near the guess.
+    if _likeness(before, spots, after, np.asarray(ends, np.float32)) < _LEAST_LIKENESS:
         return None
     return _Match(np.median(ends - spots, axis=0) / size, float(affine[0, 0] + affine[1, 1]) / 2 - 1)
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.names import Names
-from bindweed_cli.datasets.yolo import format_labels
+from bindweed_cli.datasets.label_text import format_labels
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the upright photo."""

@@ -14,7 +14,7 @@ from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.coco import format_coco
 from bindweed_cli.datasets.dataset import Annotations, Dataset
-from bindweed_cli.datasets.yolo import format_labels
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import encode_jpeg, read_photo, read_small
 from bindweed_cli.imaging.photo_files import Size

@@ -12,10 +12,10 @@ from pycocotools.coco import COCO
 from samples import photo, table, write
 
 from bindweed_cli.core.boxes import Boxes
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.writing import FORMS
-from bindweed_cli.datasets.yolo import format_labels
 
 
 @settings(max_examples=15)

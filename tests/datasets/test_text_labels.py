@@ -8,8 +8,8 @@ from samples import photo, table, write
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.yolo import format_labels
 
 CLEAN = "0 0.5 0.5 0.2 0.2\n1 0.3 0.3 0.1 0.1\n"
 

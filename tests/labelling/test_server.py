@@ -51,5 +51,5 @@ def test_a_kill_loses_nothing_and_ctrl_c_ends_quietly(serve, bindweed, photos):
     status = json.loads(ask(server, "status")[1])
     assert (status["counts"], status["done"], status["undo"]) == ([0, 2], 1, "finishing the photo")
     server.send_signal(signal.SIGINT)
-    assert server.wait() == 0
+    assert server.wait(60) == 0
     assert "out holds 1 labelled photo." in server.stderr.read()

@@ -43,14 +43,14 @@ def test_the_backbone_equals_torchvisions_resnet(weights):
 
 
 def test_it_trains_into_a_plain_darknet_model_and_fits_no_other_network(weights, bindweed, scenes):
-    call = ("train", scenes, "--valid", scenes, "--out", "run", "--steps", 1, "--size", 64)
-    bindweed(*call, "--arch", "resnet18")
+    call = ("train", scenes, "--valid", scenes, "--steps", 1, "--size", 64)
+    bindweed(*call, "--out", "run", "--arch", "resnet18")
     assert bindweed.json("map", "--gt", scenes, "--model", "run/best.cfg")["photos"] == 12
-    assert "fit --arch resnet18" in bindweed.error(*call, "--init", "imagenet")
+    assert "fit --arch resnet18" in bindweed.error(*call, "--out", "other", "--init", "imagenet")
 
 
 def test_the_two_stage_backbone_is_its_first_three_stages_and_stays_so(weights, bindweed, scenes):
-    bindweed("twostage", "train", scenes, "--valid", scenes, "--out", "run", "--steps", 2, "--size", 64)
+    bindweed("twostage", "train", scenes, "--valid", scenes, "--steps", 2, "--size", 64)
     cfg, stages = write_backbone("resnet18", (64, 64))
     whole = DarknetModule(NETWORK).eval()
     whole.load_weights(weights)

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -52,7 +53,12 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
         theirs = re.findall(
             r"^(\w+): (\d+)%", subprocess.run(call, capture_output=True, text=True, check=True).stdout, re.M
         )
-        ours = bindweed.json("detect", "a.png", "--model", "run/best.onnx", "--thresh", 0.1)[0]["objects"]
+        bindweed(*call[1:-1], "ours.json")
+        ours = json.loads(Path("ours.json").read_text())[0]["objects"]
+        exported = bindweed.json("detect", "a.png", "--model", "run/best.onnx", "--thresh", 0.1)[0]["objects"]
+        assert exported
+        for one in exported:  # it keeps one class of each plant, where Darknet keeps all
+            assert min(abs(100 * one["confidence"] - int(said)) for name, said in theirs if name == one["name"]) <= 1
         # It prints whole percents, and the 2018 build adds batch norm's epsilon outside the root.
         for name in ("sugar_beet", "weed"):
             expected = sorted(int(percent) for found, percent in theirs if found == name)
