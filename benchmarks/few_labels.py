@@ -2,7 +2,8 @@
 
 python benchmarks/few_labels.py DATA OUT SET SEEDS [TRAIN_OPTION...]
 
-SET is sesame, soy or bonn, whose first 30 frames are trained on. It carries on where it stopped.
+Add --unlabelled to learn from the other photos. SET is sesame, soy or bonn, whose first 30 frames are trained on.
+It carries on where it stopped.
 """
 
 import json

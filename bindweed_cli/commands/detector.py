@@ -99,7 +99,7 @@ def test(
 
 def _prompted_paths() -> Iterator[str]:
     click.echo("Enter Image Path: ", nl=False)
-    for line in sys.stdin:
+    for line in iter(sys.stdin.readline, ""):
         path = line.strip().removeprefix("\ufeff")
         if path:
             yield path

@@ -24,7 +24,7 @@ from bindweed_cli.datasets.loading import Reader
     "--borrow", multiple=True, type=options.PATH, metavar="DATASET", help="Take more plants and soil from this set."
 )
 @click.option(
-    "--unlabelled/--no-unlabelled", default=True, help="Learn from the set's photos that have no labels, too."
+    "--unlabelled/--no-unlabelled", default=False, help="Learn from the set's photos that have no labels, too."
 )
 @click.option(
     "--recipe",

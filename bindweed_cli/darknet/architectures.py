@@ -132,6 +132,7 @@ def _swift(net: _Writer) -> None:
     half, quarter, _ = (net.conv(filters, stride=2) for filters in (16, 32, 48))
     eighth = net.conv(48)
     net.conv(64, stride=2)
+    net.residual(64, 64, 3)
     sixteenth = net.residual(64, 64, 3)
     net.conv(128, stride=2)
     for _ in range(2):  # dilated, to see the largest plants whole
@@ -208,7 +209,7 @@ ARCHITECTURES = {
     "proposed": Architecture(_proposed, PAPER_ANCHORS, "leaky", "Gao et al. 2020, reconstructed from the paper's text"),
     "tiny": Architecture(_tiny, _TINY_ANCHORS, "leaky", "YOLOv3-tiny (Redmon and Farhadi 2018)"),
     "yolov3": Architecture(_yolov3, _YOLOV3_ANCHORS, "leaky", "YOLOv3 (Redmon and Farhadi 2018)"),
-    "swift": Architecture(_swift, PAPER_ANCHORS, "relu", "bindweed's light network, with heads at strides 16 and 8, and masks"),
+    "swift": Architecture(_swift, PAPER_ANCHORS, "relu", "bindweed's light network: heads at strides 16 and 8, masks"),
     "resnet18": Architecture(_resnet18, PAPER_ANCHORS, "relu", "ResNet-18 (He et al. 2016) under swift's heads"),
 }
 

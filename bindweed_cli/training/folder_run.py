@@ -104,7 +104,7 @@ class FolderRun(Run):
             notes.info("That was the last score on the held-out photos. The model now learns from them too.")
         if self.progress.drafts:
             drafted = plural(len(self.progress.drafts), "unlabelled photo")
-            notes.info(f"The model now learns from {drafted}, by its own labels. --no-unlabelled turns that off.")
+            notes.info(f"The model now learns from {drafted}, by its own labels.")
         self._feed()
 
     def _feed(self) -> None:

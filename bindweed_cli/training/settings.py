@@ -32,7 +32,7 @@ class Settings:
     arch: str = "swift"
     model: str | None = None  # a cfg in place of `arch`
     init: str | None = None
-    unlabelled: bool = True
+    unlabelled: bool = False
     # A two-stage model.
     backbone: str = "resnet18"
     scales: int = 3

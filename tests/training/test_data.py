@@ -35,7 +35,7 @@ def partly_labelled(drawn):
 
 
 def test_held_out_photos_are_scored_first_and_learned_afterwards(partly_labelled, monkeypatch):
-    run = started(partly_labelled, unlabelled=False)
+    run = started(partly_labelled)
     assert (len(run.data.train.photos), len(run.data.valid.photos)) == (8, 2)
     reports, [(labelled, drafted)] = fed(run, monkeypatch)
     assert (len(labelled.photos), drafted) == (10, None)
@@ -46,7 +46,7 @@ def test_held_out_photos_are_scored_first_and_learned_afterwards(partly_labelled
 def test_unlabelled_photos_are_drafted_but_never_those_of_validation(partly_labelled, monkeypatch):
     write("set/broken.jpg", "not a photo")
     write("valid.txt", "".join(f"{Path('set').resolve()}/drawn_{index}.jpg\n" for index in (0, 1, 10, 11, 12)))
-    _, [(_, drafted)] = fed(started(partly_labelled, valid="valid.txt"), monkeypatch)
+    _, [(_, drafted)] = fed(started(partly_labelled, valid="valid.txt", unlabelled=True), monkeypatch)
     names = {Path(one.path).stem for one in drafted.photos}
     assert len(names) > 20
     assert names <= {f"drawn_{index}" for index in range(13, 40)}

@@ -45,7 +45,7 @@ def test_a_run_resumes_after_it_took_on_the_other_photos_though_the_set_has_move
     shutil.copytree(drawn[0], "set")
     for labels in Path("set").glob("drawn_[23]?.txt"):
         labels.unlink()
-    call = ("train", "set", "--size", 128, "--steps", 16)
+    call = ("train", "set", "--unlabelled", "--size", 128, "--steps", 16)
     bindweed(*call, "--out", "whole")
     with killed_at(12):
         bindweed(*call, "--out", "parts", status=1)

@@ -12,9 +12,12 @@ import torch
 from samples import ROOT, SMALL_CFG, photo, write
 
 from bindweed_cli import load
-from bindweed_cli.darknet.network import read_network
+from bindweed_cli.darknet.architectures import write_cfg
+from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.training.families.quick import family as quick_recipe
+from bindweed_cli.training.settings import Settings
+from bindweed_cli.training.starting_weights import starting_weights
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
@@ -95,6 +98,18 @@ def test_the_bundled_model_starts_any_class_count(bindweed, scenes):
     )
     np.testing.assert_allclose(ours.convolutions[3].kernel, bundled.convolutions[3].kernel, atol=0.01)
     assert load("run").names == ("beet", "bindweed", "thistle")
+
+
+def test_a_start_keeps_its_heads_and_gives_each_class_its_namesakes_weights():
+    network = read_network(ROOT / "weights/beet.cfg")
+    three = parse_network(write_cfg("swift", 3, (64, 64)))
+    ours = starting_weights(Settings(()), three, ("weed", "maize", "sugar_beet")).convolutions
+    theirs = read_weights(ROOT / "weights/beet.weights", network).convolutions
+    for index in (*(head.sources[0] for head in network.heads.values()), network.mask_layer):
+        slots = 1 if index == network.mask_layer else 3
+        new, old = (one[index].bias.reshape(slots, -1) for one in (ours, theirs))
+        beet, weed = old[:, -2:].T
+        np.testing.assert_allclose(new, np.column_stack([old[:, :-2], weed, (beet + weed) / 2, beet]), atol=1e-6)
 
 
 def test_synthetic_images_of_held_out_photos_are_not_trained_on(bindweed, scenes):
