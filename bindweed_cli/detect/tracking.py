@@ -10,7 +10,7 @@ from bindweed_cli.model.suppression import best_class_only
 _SAME_PLANT = 0.2
 _PART_OF_A_PLANT = 0.8
 _EDGE = 0.02
-_LEAST_SIGHTINGS, _LEAST_SHARE = 2, 0.5
+_LEAST_SIGHTINGS, _LEAST_SHARE = 2, 0.45  # just under half, since frames that cut a plant seldom find it
 _MOST_UNSEEN = 30  # frames in view, for a track that would not count anyway
 REMEMBERED = 20  # pictures beyond the edge, so that a plant is known again after backing up
 
@@ -26,7 +26,7 @@ class Tracks(Boxes):
 
     @property
     def are_plants(self) -> Flags:
-        """Tell plants from flickers: a plant is found in most of its frames."""
+        """Tell plants from flickers: a plant is found in about half of its frames, or more."""
         return (self.sightings >= _LEAST_SIGHTINGS) & (self.sightings > _LEAST_SHARE * self.chances)
 
 
