@@ -77,17 +77,8 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
         monkeypatch.setattr(record, "_WINDOW", window)
         return bindweed_cli.score([labels], [bindweed_cli.TiledDetector(detector, 512)(image, 0.005)], valid.names).map
 
-    def in_its_place(left, top):
-        """Detect in one photo with the ground around it, since a cut between photos changes what the model sees."""
-        x, y = max(0, left - 256), max(0, top - 256)
-        part = image[y : top + 768, x : left + 768]
-        boxes = detector.at_size(part.shape[1::-1])(part, 0.005)
-        corners = boxes.pixels(*part.shape[1::-1]) + (x, y) * 2
-        is_own = ((corners[:, :2] + corners[:, 2:]) // 1024 * 512 == (left, top)).all(axis=1)
-        return Boxes.of(corners / (image.shape[1::-1] * 2), boxes.classes, boxes.scores)[is_own]
-
-    singly = Boxes.merge([in_its_place(512 * column, 512 * row) for row, column in np.ndindex(2, 11)])
-    expected = bindweed_cli.score([labels], [singly], valid.names).map
+    singly = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
+    expected = bindweed_cli.score([valid.labels.of_photo(index) for index in range(22)], singly, valid.names).map
     usual, many_seams, no_seams = tiled_map(record._WINDOW), tiled_map(1024), tiled_map(10_000)
     print(f"one by one {expected:.3f}, tiled {usual:.3f}, the mosaic in one piece {no_seams:.3f}")
     assert usual == pytest.approx(expected, abs=0.02)
