@@ -50,7 +50,7 @@ def test_it_trains_into_a_plain_darknet_model_and_fits_no_other_network(weights,
 
 
 def test_the_two_stage_backbone_is_its_first_three_stages_and_stays_so(weights, bindweed, scenes):
-    bindweed("twostage", "train", scenes, "--valid", scenes, "--steps", 2, "--size", 64)
+    bindweed("twostage", "train", scenes, "--valid", scenes, "--out", "run", "--steps", 2, "--size", 64)
     cfg, stages = write_backbone("resnet18", (64, 64))
     whole = DarknetModule(NETWORK).eval()
     whole.load_weights(weights)
