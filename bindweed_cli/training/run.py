@@ -25,6 +25,7 @@ class Run(ABC):
             loss, scores = self._after_step(self.trainer.learn(self.spent))
             if not self.trainer.team.rank:
                 yield Report(self.trainer.step, self.spent, loss, scores)
+        self.trainer.team.meet()
 
     @property
     @abstractmethod

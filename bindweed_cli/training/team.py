@@ -40,6 +40,11 @@ class Team:
         distributed.all_reduce(total)
         return total.item() / self.size
 
+    def meet(self) -> None:
+        """Wait for the others. A process that exits straight after sharing a value can abort in torch's threads."""
+        if self.size > 1:
+            distributed.barrier()
+
     def leaders(self, value: float) -> float:
         """Return the first process's value, so that all follow one clock."""
         return self.mean(0 if self.rank else value * self.size)
