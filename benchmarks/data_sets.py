@@ -8,17 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.outlines import filled
+from bindweed_cli.datasets.outlines import drawn
 from bindweed_cli.datasets.outlining import outlined
 from bindweed_cli.datasets.overlaps import overlapping_photos
-
-
-def pixels(outline, size):
-    mask = np.zeros(size[::-1], bool)
-    if outline:
-        window, inside = filled(outline, size)
-        mask[window] = inside
-    return mask
 
 
 def outlines(path, photos=10):
@@ -35,7 +27,7 @@ def outlines(path, photos=10):
     found = outlined({"all": boxes}, "facebook/sam2.1-hiera-tiny", "cpu", timed)["all"].labels.outlines
     seconds, overlaps = time.perf_counter() - starts[0], []
     for photo, ours, theirs in zip(truth.labels.photos, found, truth.labels.outlines, strict=True):
-        first, second = (pixels(one, truth.photos[photo].size()) for one in (ours, theirs))
+        first, second = (drawn(one, truth.photos[photo].size()) for one in (ours, theirs))
         overlaps.append((first & second).sum() / max(1, (first | second).sum()))
     print(f"{len(found)} plants in {len(truth.photos)} photos, {found.astype(bool).sum()} outlined")
     print(

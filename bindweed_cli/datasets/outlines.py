@@ -82,3 +82,12 @@ def extent(polygons: Sequence[Floats]) -> list[float]:
 def column_of(outlines: Sequence[list[Floats] | None]) -> NDArray[Any]:
     """Hold outlines as `Annotations` does, where numpy would make one array of those that have the same length."""
     return np.fromiter((outline or None for outline in outlines), object, len(outlines))
+
+
+def drawn(polygons: Sequence[Floats] | None, size: Size) -> Flags:
+    """Return an outline's pixels in the whole picture. Without an outline, there are none."""
+    pixels = np.zeros(size[::-1], bool)
+    if polygons:
+        window, inside = filled(polygons, size)
+        pixels[window] = inside
+    return pixels

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from bindweed_cli.datasets.dataset import UNKNOWN, Annotations
-from bindweed_cli.datasets.outlines import filled
+from bindweed_cli.datasets.outlines import drawn
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.vegetation import Mask, box_mask, pixel_boxes
 
@@ -54,10 +54,7 @@ def cut_plants(image: Image, labels: Annotations, photo: int, known: Image | Non
         mask: Mask | None
         green_around, shared = 0.0, cover[box] > 1
         if labels.outlines[row]:
-            window, inside = filled(labels.outlines[row], size_of(image))
-            whole = np.zeros(image.shape[:2], np.uint8)
-            whole[window][inside] = 255
-            mask, shared = whole[box].copy(), np.zeros_like(shared)
+            mask, shared = drawn(labels.outlines[row], size_of(image))[box] * np.uint8(255), np.zeros_like(shared)
         elif known is not None and UNKNOWN not in known[box]:
             mask = (known[box] == class_id + 1) * np.uint8(255)
         else:

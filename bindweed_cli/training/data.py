@@ -4,7 +4,7 @@ import math
 import os
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def _held_out(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     made_from_them = len(dataset.photos) - len(kept.photos) - len(valid.photos)
     if made_from_them:
         notes.info(f"Left out {plural(made_from_them, 'synthetic image')} made from those.")
-    return kept, replace(valid, unlabelled=[])
+    return kept, valid
 
 
 def has_no_colour(dataset: Dataset) -> bool:

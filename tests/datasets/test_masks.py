@@ -15,7 +15,7 @@ from bindweed_cli.core.boxes import iou
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.masks import read_mask
-from bindweed_cli.datasets.outlines import bridged, filled
+from bindweed_cli.datasets.outlines import bridged, drawn
 from bindweed_cli.datasets.run_lengths import outline_of
 from bindweed_cli.datasets.writing import FORMS
 
@@ -24,14 +24,6 @@ MASK = np.zeros((40, 60), np.uint8)
 MASK[4:20, 6:30], MASK[8:12, 10:14], MASK[30:34, 40:50] = 1, 0, 2  # a beet with a hole, and a weed
 BOXES = "0 .3 .3 .4 .4\n1 .75 .8 .166667 .1\n"
 COLOURS = np.array([(0, 0, 0), (0, 255, 0), (255, 0, 16)], np.uint8)
-
-
-def drawn(polygons, size):
-    pixels = np.zeros(size[::-1], bool)
-    if polygons:
-        window, inside = filled(polygons, size)
-        pixels[window] = inside
-    return pixels
 
 
 def mask_of(path, **settings):
