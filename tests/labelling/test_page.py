@@ -114,6 +114,25 @@ def test_from_an_empty_folder_to_a_trained_model(serve, visit, bindweed, photos,
     assert Path(bindweed.json(*train, "--steps", 1)["model"]).is_file()
 
 
+def test_a_photo_that_arrives_late_does_not_undo_a_move_to_another_screen(serve, visit, photos):
+    page, held = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo/0"), []
+    page.add_init_script("addEventListener('hashchange', event => window.isLate && event.stopImmediatePropagation())")
+    page.reload()
+    expect(page.locator("#photo-name")).to_contain_text(".jpg")
+    page.route("**/photos/1", lambda route: held.append(route))
+    press(page, "]")
+    while not held:
+        page.wait_for_timeout(10)
+    # The browser tells of a new address a moment late. Here that moment lasts until the photo has arrived.
+    page.evaluate("window.isLate = true")
+    press(page, "m")
+    with page.expect_request_finished(lambda request: request.url.endswith("/photos/1")):
+        held[0].continue_()
+    page.wait_for_timeout(200)
+    page.evaluate("window.isLate = false; dispatchEvent(new Event('hashchange'))")
+    expect(page.locator("#holdings")).to_contain_text("0 labelled photos")
+
+
 def test_naming_by_keys_with_a_second_tab_a_reload_and_no_torch(serve, visit, photos):
     server = serve(photos, "--out", "out", "--classes", "beet,<img src=x>")
     page, counts = visit(server), "#classes button .dim"

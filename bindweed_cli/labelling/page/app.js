@@ -10,6 +10,7 @@ const POLL_MS = 700, FAILURE_MS = 12000;
 let screen = grid, failure = "", failureTimer, unreachable = "";
 
 function route() {
+  shared.shownHash = location.hash;
   const [wanted, ...rest] = location.hash.slice(1).split("/");
   const first = shared.status.earlier ? "check" : "name", tab = Object.hasOwn(SCREENS, wanted) ? wanted : first;
   screen = SCREENS[tab][0];

@@ -4,7 +4,7 @@ export const NOT_A_PLANT = -1;
 // Okabe and Ito's colours without their green. Boxes carry their class's number too.
 const COLOURS = ["#56b4e9", "#ffa726", "#ee96cf", "#f0e442", "#ffffff", "#8f9bff", "#ff7a50"];
 
-export const shared = { status: null, hasLostAction: false, onStatus() {}, onFailure() {} };
+export const shared = { status: null, shownHash: null, hasLostAction: false, onStatus() {}, onFailure() {} };
 export const $ = (selector) => document.querySelector(selector);
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
@@ -31,6 +31,9 @@ export function boxOf([left, top, right, bottom], classId, isDraft) {
   node.classList.toggle("at-top", top < 0.02);
   return node;
 }
+
+// A new address is only followed a moment later. Until then, what was loading must not put the old one back.
+export const isLeaving = () => location.hash !== shared.shownHash;
 
 export function setFooter(hint, action) {
   $("#hint").textContent = hint;

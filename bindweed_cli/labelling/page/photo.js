@@ -1,11 +1,11 @@
 // A whole photo, with its boxes to add, change and delete.
 
-import { $, NOT_A_PLANT, boxOf, clamp, element, keyOf, nameOf, plural, read, save, send, setFooter, shared } from "./common.js";
+import { $, NOT_A_PLANT, boxOf, clamp, element, isLeaving, keyOf, nameOf, plural, read, save, send, setFooter, shared } from "./common.js";
 import { keepInSight, listen, lookAt, pointOf, viewport, zoomBy } from "./viewport.js";
 
 const SIDE = 2048, FULL_SIDE = 8192, LEAST_PIXELS = 3, STEP_PIXELS = 4;
 const STAGES = { done: "✓ Done", earlier: "Came labelled" };
-let photo = null, chosen = null, crosshair = [0.5, 0.5], brush = 0, loads = 0, isLoading = false, isDragging = false;
+let photo = null, wanted = null, chosen = null, crosshair = [0.5, 0.5], brush = 0, loads = 0, isLoading = false, isDragging = false;
 
 const area = ([left, top, right, bottom]) => (right - left) * (bottom - top);
 const middle = ([left, top, right, bottom]) => [(left + right) / 2, (top + bottom) / 2];
@@ -15,13 +15,14 @@ const go = (number) => (location.hash = `#photo/${clamp(number, 0, shared.status
 const isReady = () => photo?.size && !isLoading;
 
 export async function show(_, number = "next", place = null) {
-  isLoading = true;
+  [wanted, isLoading] = [number, true];
   const load = ++loads, loaded = await read(`photos/${number}`), isSame = loaded.number === photo?.number;
-  if (load !== loads || $("#photo").hidden) return;
-  [photo, isLoading] = [loaded, false];
+  if (load !== loads || $("#photo").hidden || isLeaving()) return;
+  [photo, wanted, isLoading] = [loaded, loaded.number, false];
   for (const plant of photo.boxes) plant.first_box = plant.box;
   $("#boxes").hidden = false;
-  history.replaceState(null, "", `#photo/${photo.number}`);
+  shared.shownHash = `#photo/${photo.number}`;
+  history.replaceState(null, "", shared.shownHash);
   chosen = photo.boxes.find((one) => isSame && one.id === chosen?.id) ?? null;
   if (!isSame && photo.size) {
     Object.assign($("#picture"), { className: "loading", src: pictureOf(photo.number, SIDE) });
@@ -203,7 +204,7 @@ export function press(key, isShifted) {
 }
 
 export const travelled = (changes) => show("photo", changes.photos.includes(photo.number) ? photo.number : changes.photos[0] ?? photo.number);
-export const tick = (isStale) => isStale && photo && !isDragging && show("photo", photo.number);
+export const tick = (isStale) => isStale && photo && !isDragging && show("photo", wanted);
 
 // The whole photo is fetched only once the zoom shows the smaller one's pixels.
 viewport.onChange = () => {
