@@ -3,7 +3,7 @@
 python benchmarks/few_labels.py DATA OUT SET SEEDS [TRAIN_OPTION...]
 
 Add --unlabelled to learn from the other photos. SET is sesame, soy or bonn, whose first 30 frames are trained on.
-It carries on where it stopped.
+Each seed draws its own ten; all are labelled once. It carries on where it stopped.
 """
 
 import json
@@ -59,7 +59,8 @@ def main(data: Path, out: Path, name: str, seeds: int, options: list[str]) -> No
     test_folder = write(out / f"{name}-test", test, np.ones(len(test.photos), bool))
     maps: dict[str, list[float]] = {"ten": [], "all": []}
     for seed in range(seeds):
-        for kind, labelled in (("ten", ten_of(pool, seed)), ("all", np.ones(len(pool.photos), bool))):
+        choices = {"ten": ten_of(pool, seed)} | ({} if seed else {"all": np.ones(len(pool.photos), bool)})
+        for kind, labelled in choices.items():
             photos, model = write(out / f"{name}-{kind}-{seed}", pool, labelled), out / f"{name}-{kind}-{seed}-model"
             run(BINDWEED, "train", photos, "--out", model, "--seed", seed, "--resume", *(options or ["--minutes", 2]))
             scores = json.loads(run(BINDWEED, "map", "--gt", test_folder, "--model", model, "--json").output)

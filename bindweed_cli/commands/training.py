@@ -115,7 +115,7 @@ def print_outcome(run: "FolderRun", as_json: bool, **more: object) -> None:
         )
     else:
         click.echo(
-            f"Best validation mAP50 {progress.best_map:.3f}, at step {progress.best_step:,}, with threshold "
-            f"{progress.threshold:g}."
+            f"Kept the model of step {progress.best_step:,}: validation mAP50 {progress.best_map:.3f}, "
+            f"threshold {progress.threshold:g}."
         )
     tell(f"Try it: bindweed detect PHOTO --model {shlex.quote(str(model))}")

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, size_of
 
-_LEVELS = np.linspace(0, 1, 256)[:, None]
+_LEVELS = np.linspace(0, 1, 256)
 _GREY = np.full((3, 3), 1 / 3)
 _TURN_ABOUT_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 _EXCESS_GREEN = np.array([-0.35, 1, -0.65])  # about 0 on grey and on brown soil
@@ -20,7 +20,7 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 def relit(image: Image, rng: Generator, strength: float = 1.0) -> Image:
     """Vary the exposure, the gamma and the white balance, a little."""
     gain, gamma = (log_uniform(rng, low, high) ** strength for low, high in ((0.6, 1.3), (0.75, 1.35)))
-    return _toned(image, _LEVELS**gamma * gain * np.exp(rng.normal(0, 0.04 * strength, 3)))
+    return _toned(image, gamma, gain * np.exp(rng.normal(0, 0.04 * strength, 3)))
 
 
 def through_another_camera(image: Image, rng: Generator) -> Image:
@@ -34,7 +34,7 @@ def through_another_camera(image: Image, rng: Generator) -> Image:
         image = cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (5, 5), rng.uniform(0.8, 2)), -amount, 0)
     elif focus < 0.55:
         image = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.5, 1.6))
-    image = _toned(image, _curves(image, rng))
+    image = _exposed(image, rng)
     if rng.random() < 0.15:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 90))]
         image = np.asarray(cv2.imdecode(cv2.imencode(".jpg", image, quality)[1], cv2.IMREAD_COLOR))
@@ -53,15 +53,20 @@ def _colours(rng: Generator) -> Floats:
     return _GREY + saturation * (np.cos(hue) * (np.eye(3) - _GREY) + np.sin(hue) * _TURN_ABOUT_GREY)
 
 
-def _curves(image: Image, rng: Generator) -> Floats:
+def _exposed(image: Image, rng: Generator) -> Image:
     gamma, contrast = log_uniform(rng, 0.65, 1.5), log_uniform(rng, 0.7, 1.6)
     middle = (np.mean(cv2.mean(image)[:3]) / 255) ** gamma
     gain = log_uniform(rng, 0.2, 0.7) if rng.random() < 0.3 else log_uniform(rng, 0.7, 1.45)
-    return (middle + contrast * (_LEVELS**gamma - middle)) * gain * rng.uniform(0.91, 1.09, 3)
+    return _toned(image, gamma, contrast * gain * rng.uniform(0.91, 1.09, 3), middle * (1 / contrast - 1))
 
 
-def _toned(image: Image, curves: Floats) -> Image:
-    return cv2.LUT(image, (255 * curves).clip(0, 255).round().astype(np.uint8)[:, None])
+def _toned(image: Image, gamma: float, gains: Floats, lift: float = 0) -> Image:
+    """Turn each level, from 0 to 1, into (level ** gamma + lift) * gain. A table per channel would be twice as slow."""
+    return cv2.transform(cv2.LUT(image, gamma_table(gamma)), np.column_stack([np.diag(gains), 255 * lift * gains]))
+
+
+def gamma_table(gamma: float) -> Image:
+    return (255 * _LEVELS**gamma).round().astype(np.uint8)
 
 
 def _shaded(image: Image, rng: Generator) -> Image:

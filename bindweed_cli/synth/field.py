@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from bindweed_cli.imaging.images import size_of
 from bindweed_cli.synth.camera import log_uniform, relit
+from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
 from bindweed_cli.synth.plants import Plant
 from bindweed_cli.synth.scene import Scene, view
@@ -53,7 +54,7 @@ class FieldRecipe:
     """Pastes plants from the user's own set, and from borrowed sets."""
 
     def __init__(self, own: Supply, borrowed: Sequence[Supply] = ()) -> None:
-        self.own, self.borrowed = own, borrowed
+        self.own, self.borrowed, self._originals = own, borrowed, Originals(own.store)
         classes = sorted({plant.class_id for supply in (own, *borrowed) for plant in supply.plants})
         self._own_shelves = [shelf for one in classes for shelf in _shelves([own], one)]
         # The user's own plants count twice.
@@ -64,7 +65,7 @@ class FieldRecipe:
         store = self.own.store
         size, zoom = store.sizes[photo], log_uniform(rng, 1, 1.3)
         corner = rng.random(2) * size * (zoom - 1)
-        scene = view(Scene(store.pixels(photo), store.labels(photo)), size, corner, np.full(2, zoom), rng.integers(4))
+        scene = view(self._originals.scene(photo, False), size, corner, np.full(2, zoom), rng.integers(4))
         scene.sources.append(store.dataset.photos[photo].path)
         self.add_plants(scene, rng, zoom)
         scene.pixels = relit(scene.pixels, rng, 0.5)

@@ -9,8 +9,10 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Floats, Ints
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.synth.camera import gamma_table
+from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.plants import Plant, cut_plants
-from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, gamma_table, move_plant, turning
+from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
 
 OBJECT_ANGLES = np.arange(0, 360, 15)
 OBJECT_ZOOMS = np.linspace(0.5, 1.5, 11)
@@ -49,15 +51,15 @@ def balanced_pairs(classes: Ints, count: int | None, rng: np.random.Generator) -
 
 class PaperRecipe:
     def __init__(self, store: PhotoStore) -> None:
-        self._store = store
-        self._plants_of = lru_cache(32)(lambda photo: cut_plants(store.pixels(photo), store.labels(photo), photo))
+        self._store, self._originals = store, Originals(store)
+        self._plants_of = lru_cache(32)(self._cut_plants)
 
     def scene(self, rng: np.random.Generator, plant: Plant, base: int) -> Scene:
         store = self._store
         frame = store.sizes[base]
         # Gamma is the last step in the paper; applied to each part before zooming, it has fewer pixels to do.
         gamma = gamma_table(rng.choice(GAMMAS))
-        pixels, base_matrix, base_shift = _moved_base(store.pixels(base), gamma, rng)
+        pixels, base_matrix, base_shift = _moved_base(self._originals.scene(base, False).pixels, gamma, rng)
         layers = [
             (one, move_plant(one, base_matrix, base_matrix @ _centre(one) + base_shift, frame, with_pixels=False))
             for one in self._plants_of(base)
@@ -70,6 +72,10 @@ class PaperRecipe:
         boxes = _visible(layers, covered), _visible([(plant, pasted)], np.zeros_like(covered))
         sources = [store.dataset.photos[index].path for index in (base, plant.photo)]
         return Scene(pixels, Boxes.merge(boxes), sources)
+
+    def _cut_plants(self, photo: int) -> list[Plant]:
+        labels = self._store.labels(photo)
+        return cut_plants(self._store.pixels(photo), labels[~labels.crowd], photo)
 
     def _moved_object(self, plant: Plant, frame: tuple[int, int], rng: np.random.Generator) -> Moved | None:
         """Turn the plant's photo about its centre. A plant that this takes out of the frame is tried again."""

@@ -39,7 +39,11 @@ def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rn
     slant = log_uniform(rng, 0.8, 1.25) ** variety
     matrix = turning(rng.uniform(0, 360), scale, (1 if rng.random() < 0.5 else -1, 1)) * [[slant], [1 / slant]]
     moved = move_plant(
-        plant, matrix, centres[crowded.argmin()], frame, margin=1 + int(side * max(0.08 * variety, *abs(sun.reach)))
+        plant,
+        matrix,
+        centres[crowded.argmin()],
+        frame,
+        margin=1 + int(side * max(0.12 * (variety == 1), *abs(sun.reach))),
     )
     if moved is None or moved.visible < LEAST_VISIBLE:
         return False
@@ -115,8 +119,9 @@ def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Gen
 def _blend(ground: Image, pixels: Image, opacity: Image, sun: Sun, side: float) -> None:
     shift = np.array([[1, 0, side * sun.reach[0]], [0, 1, side * sun.reach[1]]])
     cast = cv2.blur(cv2.warpAffine(opacity, shift, size_of(ground), flags=cv2.INTER_NEAREST), (3, 3))
-    shaded = cv2.subtract(
-        ground, cv2.multiply(ground, cv2.cvtColor(cast, cv2.COLOR_GRAY2BGR), scale=sun.darkness / 255)
-    )
-    alpha: Image = cv2.cvtColor(opacity, cv2.COLOR_GRAY2BGR)
-    ground[:] = cv2.add(cv2.multiply(pixels, alpha, scale=1 / 255), cv2.multiply(shaded, ~alpha, scale=1 / 255))
+    showing = cv2.multiply(~opacity, ~cv2.convertScaleAbs(cast, alpha=sun.darkness), scale=1 / 255)
+    ground[:] = cv2.add(_dimmed(pixels, opacity), _dimmed(ground, showing))
+
+
+def _dimmed(image: Image, share: Image) -> Image:
+    return cv2.multiply(image, cv2.cvtColor(share, cv2.COLOR_GRAY2BGR), scale=1 / 255)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import NamedTuple, SupportsInt
 
 import cv2
@@ -19,6 +18,7 @@ from bindweed_cli.synth.plants import Plant
 LEAST_VISIBLE = 0.25
 """A plant with less than this share left in view loses its label."""
 _ALWAYS_VISIBLE = 48**2  # pixels of box: a corner of a large plant is still a plant
+_RIM = 4
 _FLIP_CODES = {1: 1, 2: 0, 3: -1}
 
 
@@ -112,20 +112,34 @@ def move_plant(
     start, stop = np.maximum(centre - reach, 0).astype(int), np.minimum(centre + reach + 1, frame).astype(int)
     if (stop <= start).any():
         return None
-    zoom = float(np.sqrt(abs(np.linalg.det(matrix))))
+    zoom = _growth(matrix) ** 0.5
     if zoom < 0.5:  # bilinear sampling would alias
         smaller = np.maximum(1, size * zoom * 1.3).astype(int)
         plant = replace(plant, pixels=resize(plant.pixels, tuple(smaller)), mask=resize(plant.mask, tuple(smaller)))
         matrix, size = matrix * (size / smaller), smaller
     affine = np.column_stack([matrix, centre - 0.5 - start - matrix @ (size / 2 - 0.5)])
     alpha = cv2.warpAffine(plant.mask, affine, tuple(stop - start))
-    pixels = (
-        cv2.warpAffine(plant.pixels, affine, tuple(stop - start), borderMode=cv2.BORDER_REPLICATE)
-        if with_pixels
-        else alpha
-    )
-    visible = cv2.sumElems(alpha)[0] / max(1e-9, cv2.sumElems(plant.mask)[0] * abs(np.linalg.det(matrix)))
-    return Moved((slice(start[1], stop[1]), slice(start[0], stop[0])), pixels, alpha, visible)
+    # A turned box is far larger than the plant in it, and every later step pays for the window.
+    left, top, width, height = cv2.boundingRect(alpha)
+    if not width:
+        return None
+    right, bottom = left + width + margin, top + height + margin
+    left, top = max(0, left - margin), max(0, top - margin)
+    pixels = alpha = alpha[top:bottom, left:right]
+    if with_pixels:
+        # A rim keeps black from the leaves' edges, five times faster than warping with a replicated border.
+        rimmed = cv2.copyMakeBorder(plant.pixels, _RIM, _RIM, _RIM, _RIM, cv2.BORDER_REPLICATE)
+        affine[:, 2] -= _RIM * matrix.sum(axis=1) + (left, top)
+        pixels = cv2.warpAffine(rimmed, affine, size_of(alpha))
+    visible = cv2.sumElems(alpha)[0] / max(1e-9, cv2.sumElems(plant.mask)[0] * _growth(matrix))
+    x, y = start[0] + left, start[1] + top
+    return Moved(np.s_[y : y + alpha.shape[0], x : x + alpha.shape[1]], pixels, alpha, visible)
+
+
+def _growth(matrix: Floats) -> float:
+    """Return the factor by which a 2x2 matrix changes an area."""
+    (a, b), (c, d) = matrix.tolist()
+    return abs(a * d - b * c)
 
 
 def extent(mask: Mask, window: tuple[slice, slice], frame: Size, slack: float = 0) -> Floats:
@@ -134,9 +148,3 @@ def extent(mask: Mask, window: tuple[slice, slice], frame: Size, slack: float = 
     left, top = window[1].start + x, window[0].start + y
     corners = np.array([left - slack, top - slack, left + width + slack, top + height + slack])
     return (corners / (*frame, *frame)).clip(0, 1)
-
-
-@lru_cache(64)
-def gamma_table(gamma: float) -> Image:
-    table: Image = (255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8)
-    return table

@@ -17,6 +17,7 @@ _MOST_DRAFTED = 0.5
 _ABROAD = 0.25  # of crops, which look like another field's
 _ABROAD_WITH_LENDERS = 0.65
 _BORROWED_GROUND = 0.6  # of those
+_ROOMY_SIDE = 448  # lenders' plants come in any size, and a large one that is never seen whole gets a low score
 
 
 class _Windows:
@@ -65,6 +66,7 @@ class Crops:
         labels = store.dataset.labels
         sides = (labels.sizes * np.array(store.sizes)[labels.photos]).max(axis=1)
         wanted = [side] * 3 + [np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99)]
+        wanted += [_ROOMY_SIDE] * 2 if lenders else []
         self._sides = [int(-(-min(one, longest) // stride) * stride) for one in wanted]
 
     def batch(self, rng: Generator, *, with_masks: bool = False) -> list[Scene]:

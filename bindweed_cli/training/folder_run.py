@@ -23,7 +23,8 @@ _VALIDATIONS, _LEAST_STEPS_BETWEEN, _STEPS_PER_LOG_ROW = 10, 50, 10
 _CHECKPOINT_SECONDS = 20.0
 _VALIDATING_SHARE = 0.1  # of a budget in minutes
 _WIDENS_AT = 0.5
-_BOXES_TO_TRUST = 100  # a threshold from this many held-out boxes counts as much as the default
+_NOISE_OF_ONE_BOX = 0.5  # the most that a hit or a miss can deviate
+_BOXES_TO_TRUST = 100  # a threshold from this many validation boxes counts as much as the default
 
 
 class FolderRun(Run):
@@ -75,11 +76,11 @@ class FolderRun(Run):
         return self.spent >= 1 or (is_turn and is_affordable and has_moved)
 
     def _keep_best(self, *, is_last_look: bool) -> Scores | None:
-        """Write the model if it is the best so far. Once no unseen photo is left to judge by, the newest is."""
+        """Write the model, which has learned the longest, unless unseen photos show that an earlier one was better."""
         before, model, progress, scores = time.monotonic(), self.trainer.model(), self.progress, None
         if not self.has_learned_held_out:
             scores = score_model(model.to_onnx(), self.data.valid, self.trainer.scoring_device)
-        if scores is None or is_last_look or scores.map >= progress.best_map:
+        if scores is None or is_last_look or not self._has_fallen(scores):
             progress.best_step = self.trainer.step
             if scores:
                 progress.best_map, progress.threshold = scores.map, self._threshold(scores)
@@ -89,9 +90,14 @@ class FolderRun(Run):
         self._next_validation = before + (time.monotonic() - before) / _VALIDATING_SHARE
         return scores
 
+    def _has_fallen(self, scores: Scores) -> bool:
+        peak = max((score for *_, score in self.progress.log if score is not None), default=0)
+        noise = _NOISE_OF_ONE_BOX / max(1, len(self.data.valid.labels)) ** 0.5
+        return scores.map < peak - noise
+
     def _threshold(self, scores: Scores) -> float:
         boxes = len(self.data.valid.labels)
-        trust = boxes / (boxes + _BOXES_TO_TRUST) if self.data.holds_out else 1
+        trust = boxes / (boxes + _BOXES_TO_TRUST)
         return round(DEFAULT_THRESHOLD + trust * (working_threshold(scores) - DEFAULT_THRESHOLD), 2)
 
     def _widen(self) -> None:

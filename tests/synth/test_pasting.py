@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from bindweed_cli.synth.camera import other_leaves
 from bindweed_cli.synth.originals import mask_from_boxes
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
 from bindweed_cli.synth.plants import Plant
-from bindweed_cli.synth.scene import Scene, view
+from bindweed_cli.synth.scene import Scene, move_plant, turning, view
 
 SOIL, LEAF = (70, 100, 120), (40, 170, 70)
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -73,3 +75,16 @@ def test_boxes_alone_name_the_leaves_that_they_can():
     mask = mask_from_boxes(image, boxes)
     assert mask[20, [20, 60, 100]].tolist() == [2, UNKNOWN, UNKNOWN]  # in one box, in two of two classes, and in none
     assert (mask[7, 7], mask[60, 60], mask[95, 20]) == (0, 0, UNKNOWN)  # the last box holds nothing green
+
+
+@given(st.floats(0, 360), st.floats(0.3, 2), st.integers(0, 12))
+def test_a_moved_plant_keeps_its_colour_to_its_edges_in_a_window_that_just_holds_it(degrees, zoom, margin):
+    square = replace(plant(), mask=np.full((40, 40), 255, np.uint8))
+    moved = move_plant(square, turning(degrees, zoom), np.array([100, 90]), (200, 200), margin=margin)
+    assert np.abs(moved.pixels[moved.alpha > 0] - np.array(LEAF)).max() <= 1
+    assert moved.visible == pytest.approx(1, abs=0.02)
+    (rows, columns), (left, top, width, height) = moved.window, cv2.boundingRect(moved.alpha)
+    assert ((columns.start + columns.stop) / 2, (rows.start + rows.stop) / 2) == pytest.approx((100, 90), abs=1)
+    assert (left, top, *np.subtract(moved.alpha.shape, (top + height, left + width))) == pytest.approx(
+        (margin,) * 4, abs=1
+    )

@@ -164,3 +164,19 @@ def test_transparent_cut_outs_go_on_the_users_bare_soil(bindweed, recipe):
         x, y = (made.labels.of_photo(index).cxcywh[:, :2] * 240).astype(int).T
         assert (image[y, x, 2] > 1.5 * image[y, x, 1]).all()
         assert image.max(axis=2).min() > 15
+
+
+@pytest.mark.parametrize("recipe", ["field", "paper"])
+def test_a_crowd_never_becomes_one_plants_label(bindweed, recipe):
+    cv2.imwrite(str(write("set/a.jpg")), disc(GREEN))
+    boxes = [([84, 84, 72, 72], 1, 0), ([160, 60, 40, 120], 2, 1)]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.jpg", "width": 240, "height": 240}],
+        "categories": [{"id": 1, "name": "beet"}, {"id": 2, "name": "grass"}],
+        "annotations": [
+            {"image_id": 1, "bbox": box, "category_id": kind, "iscrowd": mark} for box, kind, mark in boxes
+        ],
+    }
+    write("set/labels.json", json.dumps(coco))
+    bindweed("synth", "set", "--out", "out", "--recipe", recipe, "--count", 6)
+    assert set(Reader().load(["out"]).labels.classes) == {0}

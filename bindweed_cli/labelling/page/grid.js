@@ -3,6 +3,7 @@
 import { $, NOT_A_PLANT, boxOf, clamp, coloured, element, keyOf, nameOf, plural, read, save, setFooter, shared } from "./common.js";
 
 const TILE = 140, GAP = 10, HEADING = 40, MARGINS = 32;  // as in style.css
+const PRELOAD_AGAIN_MS = 700;
 let kind, plants = [], current = null, isLoading = false, loads = 0;
 
 const closeUp = (plant) => `photos/${plant.photo}/close-up/${plant.box}`;
@@ -17,7 +18,7 @@ export async function show(newKind = kind) {
   const load = ++loads;
   const width = $("#grid").clientWidth - MARGINS + GAP, height = $("#grid").clientHeight;
   const columns = Math.max(2, Math.floor(width / (TILE + GAP))), pitch = width / columns;
-  const page = await read(`plants/${kind}?count=${2 * columns * Math.ceil(height / pitch)}`);
+  const query = `plants/${kind}?count=${2 * columns * Math.ceil(height / pitch)}`, page = await read(query);
   if (load !== loads || $("#grid").hidden) return;
   // Enter accepts the whole page, so the page holds only what is in sight.
   const heightOf = (some) => groupsOf(some).reduce((sum, group) => sum + HEADING - GAP + pitch * Math.ceil(group.length / columns), GAP);
@@ -34,15 +35,18 @@ export async function show(newKind = kind) {
   const waiting = `${plural(page.open, kind === "check" ? "likely mistake" : "draft")}. Point, and press a key to correct one`;
   setFooter(plants.length ? waiting : "", plants.length ? "Accept page" : null);
   isLoading = false;
-  preload(page.plants, load);
+  preload(page, query, load);
 }
 
 // For the next page. One at a time, so that actions always find a free connection.
-async function preload(some, load) {
-  for (const plant of some) {
-    if (load !== loads || $("#grid").hidden) return;
+async function preload(page, query, load) {
+  const isWanted = () => load === loads && !$("#grid").hidden;
+  for (const plant of page.plants) {
+    if (!isWanted()) return;
     await new Promise((done) => element("img", { onload: done, onerror: done, src: closeUp(plant) }));
   }
+  // While drafts still arrive, the next page can change.
+  if (page.is_drafting) setTimeout(async () => isWanted() && preload(await read(query), query, load), PRELOAD_AGAIN_MS);
 }
 
 const rank = (plant) => (plant.class_id === NOT_A_PLANT ? 2e4 : plant.class_id) + (plant.is_draft ? 0 : 1e4);

@@ -24,6 +24,9 @@ from bindweed_cli.training.module import DarknetModule
 _RATE, _TUNED_PARAMETERS = 0.004, 1e6
 _LENDERS_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
 _STEPS_PER_MASK = 3  # the branch costs a fifth of a step, and masks that are guessed from boxes are soon learned
+# The first two layers take a third of a step, and settle early. Each is frozen at its share of the budget.
+_FROZEN_FROM = (0.1, 0.3)
+_DEEP = 10  # convolutions; with fewer, a network needs all of them to keep learning
 
 
 class Quick(OnCrops):
@@ -50,6 +53,11 @@ class Quick(OnCrops):
             drafted=PhotoStore(drafted, self.record.working_size) if drafted else None,
         )
         self._steps_per_mask = 1 if labelled.has_masks else _STEPS_PER_MASK
+
+    def begin_step(self, step: int, spent: float) -> float:
+        shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
+        self.module.freeze(sum(spent > share for share in shares))
+        return super().begin_step(step, spent)
 
     def chunks(self, step: int, rng: Generator) -> list[Batch]:
         with_masks = self._network.mask_layer is not None and step % self._steps_per_mask == 0
