@@ -37,7 +37,7 @@ MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume $(foreac
 weights: .venv/all
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
 	$(BIN)/bindweed train $(MIX) --arch swift --steps 36000 --out runs/beet
-	$(BIN)/bindweed train $(MIX) --arch proposed --steps 3000 --out runs/proposed
+	$(BIN)/bindweed train $(MIX) --arch proposed --steps 2500 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
 	rm -f weights/beet-int8.onnx weights/proposed.onnx
 	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"

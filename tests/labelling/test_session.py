@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 from samples import ROOT, photo, write
 
-from bindweed_cli import BindweedError, Boxes
+from bindweed_cli import BindweedError, Boxes, load, read_photo
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.sources import list_sources
@@ -316,6 +316,22 @@ def test_a_round_takes_only_the_users_boxes_as_plants_and_no_unlabelled_green_as
     np.testing.assert_allclose(named[~named.crowd].xyxy, [one["box"] for one in others], atol=1e-5)
     assert iou(named[named.crowd].xyxy, np.array(missed["box"])).max() > 0.99
     assert finished.crowd.tolist() == [False]
+
+
+def test_a_users_own_model_makes_the_first_drafts_and_is_trained_on(photos):
+    pytest.importorskip("torch")
+    cfg = write("mine.cfg", (ROOT / "weights/beet.cfg").read_text().replace("=512", "=288"))
+    shutil.copy(ROOT / "weights/beet.weights", "mine.weights")
+    write("mine.names", "vine\nbeet\n")
+    session = drafted(Session(Project(photos, Path("out"), NAMES), str(cfg), steps=2))
+    found, drafts = load(cfg)(read_photo(session.project.sources[0].path))[0], views.photo(session, 0)["boxes"]
+    (draft,) = (one for one in drafts if iou(np.array(one["box"]), found.xyxy[0]) > 0.9)
+    assert draft["class_id"] == 1 - found.classes[0]  # matched by name
+    session.answer([Answer(0, one["id"], one["box"], one["class_id"]) for one in drafts], finish=0)
+    session.teach()
+    assert (load("out/model").names, load("out/model").record.size) == (NAMES, (288, 288))
+    trained = load("out/model")(read_photo(session.project.sources[0].path), 0.05)
+    assert trained.classes[iou(trained.xyxy, found.xyxy[0]).argmax()] == draft["class_id"]
 
 
 def test_a_round_is_due_for_new_labels_and_a_failed_one_leaves_the_last_model(photos):
