@@ -48,6 +48,8 @@ bench: .venv/all $(PEERS)/ultralytics $(PEERS)/opencv4
 	$(BIN)/python benchmarks/speed.py runs/bench $(PEERS)
 	$(BIN)/python benchmarks/demo.py runs/bench $(PEERS)
 	$(BIN)/python benchmarks/scaling.py runs/bench
+	$(BIN)/python benchmarks/real_photos.py "$(DATA)" runs/bench
+	$(BIN)/python benchmarks/training_cores.py "$(DATA)" runs/bench
 
 race: .venv/all $(PEERS)/ultralytics
 	$(BIN)/python benchmarks/race.py "$(DATA)" runs/race $(PEERS)

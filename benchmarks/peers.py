@@ -70,6 +70,23 @@ def bindweed_frame(photo: str, model: str, repeats: str) -> dict[str, float]:
     return latency(lambda: detector(frame), int(repeats))
 
 
+def decoding_and_network(folder: str) -> float:
+    """Return the ms a photo of the two steps that no detector can skip, on every core."""
+    import numpy as np
+
+    from bindweed_cli.core.parallel import in_streams
+    from bindweed_cli.imaging.images import read_reduced
+    from bindweed_cli.model.locating import locate_model
+    from bindweed_cli.model.runner import Runner
+
+    runner = Runner(locate_model("beet-int8").read_bytes(), "the model", "cpu", 1)
+    photos, fitted = sorted(Path(folder).glob("*.jpg")), np.zeros((*PEER_SIZE, 3), np.uint8)
+    start = time.perf_counter()
+    for _ in in_streams(lambda photo: (read_reduced(photo, runner.record.working_size), runner([fitted])), photos):
+        pass
+    return 1000 * (time.perf_counter() - start) / len(photos)
+
+
 def opencv_frame(photo: str, cfg: str, side: str) -> dict[str, float]:
     import cv2
 

@@ -61,6 +61,16 @@ class Bench:
                     1000 / self.timed("ultralytics", "ultralytics_folder", photos, pictures, precision),
                 )
 
+    def overhead(self) -> None:
+        photos = inputs.photos(self.folder, 2000, 1200, 20)
+        call, least = (
+            ("detect", photos, "--out", "out", "--no-images"),
+            self.timed(None, "decoding_and_network", photos),
+        )
+        against = "decoding and the network alone"
+        row("A folder of 1200x800 JPEGs, each", against, self.bindweed(*call).seconds / 2, least)
+        row("The same, replacing its results", against, run(BINDWEED, *call, cwd=self.folder).seconds / 2, least)
+
     def frame(self) -> None:
         ours = self.timed(None, "bindweed_frame", self.photo, "beet-int8", 1000)
         for precision, peer in PEERS.items():
@@ -210,6 +220,7 @@ if __name__ == "__main__":
     print("| Work | bindweed | Against | Its time | Speed ratio |\n|---|---|---|---|---|")
     for name in sys.argv[3:] or (
         "folders",
+        "overhead",
         "frame",
         "darknet_models",
         "start",

@@ -9,6 +9,7 @@ import PIL.Image
 
 from bindweed_cli import Boxes, read_photo
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.model.record import stamp_cfg
 
 ROOT = Path(__file__).parent.parent
@@ -121,9 +122,9 @@ def blob_model(path="blobs.cfg", mm_per_pixel=None):
 def mosaic_of(dataset, rows, columns):
     """Lay a set's 512 px photos side by side, and return the picture with its labels."""
     # Shuffled, since beet's photos are pairs of halves, whose labels count a plant on the cut twice.
-    order = np.random.default_rng(0).permutation(rows * columns)
+    order = np.random.default_rng(0).permutation(rows * columns) % len(dataset.photos)
     photos = [read_photo(dataset.photos[index].path) for index in order]
-    labels = dataset.labels[dataset.labels.photos < len(photos)]
-    places = np.column_stack(np.divmod(np.argsort(order)[labels.photos], columns)[::-1] * 2)
+    labels = Annotations.gather([dataset.labels.of_photo(index) for index in order])
+    places = np.column_stack(np.divmod(labels.photos, columns)[::-1] * 2)
     image = np.vstack([np.hstack(photos[row * columns : (row + 1) * columns]) for row in range(rows)])
     return image, Boxes.of((labels.xyxy + places) / (columns, rows, columns, rows), labels.classes)

@@ -17,6 +17,8 @@ _SIDES_WITHOUT_ANCHORS = (15, 200)  # what a two-stage model's size is chosen fo
 _TOO_SMALL = 0.75  # of the middle anchor
 _SOME, _MOST = 0.2, 0.5  # of the vegetation
 _SURE = 0.5
+_LARGE_SHARE = 0.2  # of the photo
+_PATCHES_ACROSS = 8  # a box that is wider than so many of the photo's green patches may hold many plants
 _GREENER_THAN_SOIL = 0.15
 _NOISE = 40  # added to R + G + B, so that near black is never green
 _COARSE_SIDE, _FINE_SIDE = 128, 768
@@ -35,7 +37,7 @@ class Scale:
         """Return the zoom for another look, if the boxes of one at this zoom call for it."""
         if zoom * _LEAST_ZOOM > self._closest:
             return None
-        sure = boxes.where(boxes.scores > self._threshold)
+        sure = self._single_plants(boxes.where(boxes.scores > self._threshold))
         green = _greener_than_soil(self._image, _COARSE_SIDE)  # most photos get this far, so it must be cheap
         scores = _best_scores(sure, green)[green]
         unexplained = np.count_nonzero(scores == 0) / max(1, len(scores))
@@ -58,6 +60,18 @@ class Scale:
         if not self._vegetation.any():
             return float(sure.scores.max(initial=0))
         return float(_best_scores(sure, self._vegetation)[self._vegetation].mean())
+
+    def _single_plants(self, sure: Boxes) -> Boxes:
+        """Leave out boxes that may be a whole field, which from far enough looks like one large plant."""
+        is_large = sure.sizes.prod(axis=1) > _LARGE_SHARE
+        if not (is_large.any() and self._patch_side):
+            return sure
+        sides = np.sqrt((sure.sizes * self._size).prod(axis=1))
+        return sure.where(~is_large | (sides < _PATCHES_ACROSS * self._patch_side))
+
+    @cached_property
+    def _patch_side(self) -> float:
+        return _typical(self._unexplained_patches(Boxes.of()))
 
     @cached_property
     def _vegetation(self) -> Image:

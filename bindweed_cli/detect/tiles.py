@@ -16,6 +16,7 @@ from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
 
 Look = TypeVar("Look", Boxes, Masks)
+_CLEAR_GAIN = 0.05  # in sureness; where the first look was right, a closer one wins by less, and adds false boxes
 
 
 class TiledDetector(AnyDetector):
@@ -48,7 +49,7 @@ class TiledDetector(AnyDetector):
 
 
 class ScaleFindingDetector(AnyDetector):
-    """Looks at a photo whole and then, where plants seem too small, in tiles for as long as the model grows surer."""
+    """Looks at a photo whole and then, where plants seem too small, in tiles while the model grows clearly surer."""
 
     def __init__(self, detector: Detector) -> None:
         self.detector, self.record, self.has_masks = detector, detector.record, detector.has_masks
@@ -86,7 +87,7 @@ class ScaleFindingDetector(AnyDetector):
             network_pixels = zoom * max(width, height) / max(size_of(pixels))  # for each of these
             closer = look(TiledDetector(self.detector, max(self.record.size) / network_pixels), pixels)
             before = scale.sureness(boxes_of(best))
-            if scale.sureness(boxes_of(closer)) > before:
+            if scale.sureness(boxes_of(closer)) > before + min(before, _CLEAR_GAIN):
                 best = closer
             elif before:
                 break

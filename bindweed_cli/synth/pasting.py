@@ -119,7 +119,7 @@ def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Gen
 def _blend(ground: Image, pixels: Image, opacity: Image, sun: Sun, side: float) -> None:
     shift = np.array([[1, 0, side * sun.reach[0]], [0, 1, side * sun.reach[1]]])
     cast = cv2.blur(cv2.warpAffine(opacity, shift, size_of(ground), flags=cv2.INTER_NEAREST), (3, 3))
-    showing = cv2.multiply(~opacity, ~cv2.convertScaleAbs(cast, alpha=sun.darkness), scale=1 / 255)
+    showing = cv2.multiply(~opacity, cv2.bitwise_not(cv2.convertScaleAbs(cast, alpha=sun.darkness)), scale=1 / 255)
     ground[:] = cv2.add(_dimmed(pixels, opacity), _dimmed(ground, showing))
 
 

@@ -30,7 +30,12 @@ class Progress:
     best_step: int = 0
     threshold: float = DEFAULT_THRESHOLD
     log: list[tuple[int, float, float, float | None]] = field(default_factory=list)  # step, seconds, loss, mAP50
-    drafts: Drafts | None = None  # None until the run has widened its data
+    drafts: Drafts | None = None
+
+    @property
+    def has_widened(self) -> bool:
+        """Tell whether the held-out and unlabelled photos have joined the training ones."""
+        return self.drafts is not None
 
 
 @dataclass

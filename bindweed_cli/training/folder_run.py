@@ -46,14 +46,14 @@ class FolderRun(Run):
 
     @property
     def has_learned_held_out(self) -> bool:
-        return self.data.holds_out and self.progress.drafts is not None
+        return self.data.holds_out and self.progress.has_widened
 
     def _after_step(self, loss: float) -> tuple[float, Scores | None]:
         self._losses.append(loss)
         self.progress.seconds = self.trainer.team.leaders(time.monotonic() - self._origin)
         mean_loss, leads, scores = float(np.mean(self._losses)), not self.trainer.team.rank, None
         can_widen = self.trainer.family.widens and (self.data.holds_out or bool(self._unlabelled))
-        widens = can_widen and self.progress.drafts is None and _WIDENS_AT <= self.spent < 1
+        widens = can_widen and not self.progress.has_widened and _WIDENS_AT <= self.spent < 1
         is_milestone = leads and (widens or self._is_validation_due())
         if is_milestone:
             scores = self._keep_best(is_last_look=widens and self.data.holds_out)
@@ -114,11 +114,11 @@ class FolderRun(Run):
         self._feed()
 
     def _feed(self) -> None:
-        if self.progress.drafts is None:
-            self.trainer.learn_from(self.data.train)
-        else:
-            drafted = drafted_set(self.progress.drafts, self._unlabelled, self.facts.names)
+        if self.progress.has_widened:
+            drafted = drafted_set(self.progress.drafts or {}, self._unlabelled, self.facts.names)
             self.trainer.learn_from(self.data.whole, drafted)
+        else:
+            self.trainer.learn_from(self.data.train)
 
     def _save(self, *, with_chart: bool) -> None:
         before, log = time.monotonic(), self.progress.log

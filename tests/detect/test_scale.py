@@ -5,6 +5,7 @@ from samples import ROOT, assert_same_rows, blob_model, json_table, mosaic_of
 
 from bindweed_cli import TiledDetector, load, read_photo, score, tiled
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.scale import Scale
 from bindweed_cli.model.runner import Runner
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
@@ -27,8 +28,9 @@ def looks(monkeypatch):
     return shapes
 
 
-def test_a_wide_photo_scores_as_with_the_right_tile(detector, valid):
-    image, labels = mosaic_of(valid, 4, 5)
+@pytest.mark.parametrize(("rows", "columns"), [(4, 5), (6, 8)])
+def test_a_wide_photo_scores_as_with_the_right_tile(detector, valid, rows, columns):
+    image, labels = mosaic_of(valid, rows, columns)
     whole, given, found = (
         score([labels], [one(image, 0.005)], valid.names).map
         for one in (detector, TiledDetector(detector, 512), tiled(detector))
@@ -41,6 +43,16 @@ def test_a_close_photo_of_many_pixels_is_not_cut_up(detector, valid):
     labels = [valid.labels.of_photo(index) for index in range(len(photos))]
     whole, found = (score(labels, one.batch(photos, 0.005), valid.names).map for one in (detector, tiled(detector)))
     assert found > whole - 0.02
+
+
+@pytest.mark.parametrize(
+    ("whole", "closer", "is_kept"), [(0.5, 0.53, False), (0.5, 0.6, True), (0.02, 0.05, True), (0, 0.01, True)]
+)
+def test_a_closer_look_must_be_clearly_surer(detector, monkeypatch, whole, closer, is_kept):
+    wide = np.tile(read_photo(SCENE), (3, 3, 1))
+    first = len(detector(wide))
+    monkeypatch.setattr(Scale, "sureness", lambda _, boxes: whole if len(boxes) == first else closer)
+    assert (len(tiled(detector)(wide)) != first) == is_kept
 
 
 def test_large_plants_bare_soil_and_small_photos_cost_one_look(detector, looks):
