@@ -167,6 +167,10 @@ def test_naming_by_keys_with_a_second_tab_a_reload_and_no_torch(serve, visit, ph
     assert page.locator("#boxes .box").count() == len(finished_labels(page)) > 0
     server.kill()
     expect(page.locator("#problem")).to_contain_text("bindweed has stopped")
+    # A screen that cannot load now must leave no uncaught error either.
+    page.evaluate(
+        "new Promise(done => { addEventListener('unhandledrejection', () => done()); location.hash = 'model' })"
+    )
 
 
 def test_the_mouse_clicks_draws_moves_and_resizes_at_any_zoom(serve, visit, photos, scenes):

@@ -15,6 +15,7 @@ from bindweed_cli import load
 from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
+from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.training.families.quick import family as quick_recipe
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.training.starting_weights import starting_weights
@@ -36,7 +37,8 @@ def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindwe
         if row["valid_map50"]
     ]
     assert len(maps) > 3
-    assert max(maps) == pytest.approx(summary["map"], abs=1e-5)
+    noise = 0.5 / len(Reader().load([valid]).labels) ** 0.5
+    assert summary["map"] == pytest.approx([one for one in maps if one >= max(maps) - noise][-1], abs=1e-5)
     assert cv2.imread("run/training.png").shape[1] > 1000
 
 

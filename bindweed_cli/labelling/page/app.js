@@ -1,6 +1,6 @@
 // The frame around the screens: the status, the keys, and the class names.
 
-import { $, NOT_A_PLANT, coloured, element, keyOf, nameOf, read, send, shared } from "./common.js";
+import { $, NOT_A_PLANT, ServerError, coloured, element, keyOf, nameOf, read, send, shared } from "./common.js";
 import * as grid from "./grid.js";
 import * as model from "./model.js";
 import * as photo from "./photo.js";
@@ -145,5 +145,8 @@ addEventListener("keydown", (event) => {
 // A clicked button does not take the focus, so that Enter still accepts.
 addEventListener("mousedown", (event) => event.target.closest("header, footer, .bar button, h3 button") && event.preventDefault());
 addEventListener("hashchange", route);
-addEventListener("unhandledrejection", (event) => shared.onFailure(event.reason.message));
+addEventListener("unhandledrejection", (event) => {
+  shared.onFailure(event.reason.message);
+  if (event.reason instanceof ServerError) event.preventDefault();
+});
 poll();

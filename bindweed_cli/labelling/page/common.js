@@ -41,13 +41,16 @@ export function setFooter(hint, action) {
   $("#accept span").textContent = action ?? "";
 }
 
+// No fault of the page's: the server has stopped, or has refused.
+export class ServerError extends Error {}
+
 async function call(path, options) {
   const response = await fetch(path, options).catch(() => null);
   if (!response || response.status === 403) {
-    throw new Error("bindweed has stopped. To carry on, run the same command and open the address that it prints.");
+    throw new ServerError("bindweed has stopped. To carry on, run the same command and open the address that it prints.");
   }
   const answer = await response.json().catch(() => ({ error: "bindweed could not do that. Its terminal may say why." }));
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw new ServerError(answer.error);
   return answer;
 }
 
