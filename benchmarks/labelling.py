@@ -3,8 +3,9 @@
 python benchmarks/labelling.py DATA OUT [--steps N] [soy|sesame|bonn]...
 
 The user answers from the true labels, and takes a box as right from IoU 0.5. A key or a click counts 1, and a drawn box
-3; pointing is free. A round of training follows each stint, and every model that is compared has had as many steps as
-all the rounds together. `bonn` has no splits: its first 30 frames are labelled, and its last 18 scored.
+3; pointing is free. A round of training follows each stint, or a later one if too few plants are named yet. Every model that
+is compared has had as many steps as all the rounds together.
+`bonn` has no splits: its first 30 frames are labelled, and its last 18 scored.
 """
 
 import argparse
@@ -155,7 +156,10 @@ def run(name: str, data: Path, out: Path, steps: int, ways: list[str]) -> None:
     user = User(Session(project, steps=steps), truths)
     for number, share in enumerate(SHARES if "label" in ways else (), 1):
         user.work_until(share * costs[-1])
-        user.session.teach()
+        if rounds.Lesson(project, {}).plants < rounds.LEAST_PLANTS:  # the page would wait too
+            continue
+        while len(user.session.teacher.rounds) < number:
+            user.session.teach()
         plants, way = user.session.teacher.rounds[-1].plants, f"`label`, {user.drawn} boxes drawn"
         report(name, way, user.actions, costs[-1], plants, number * steps, project.out / "model", test)
     for way, share in (("quarter", SHARES[-1]), ("all", 1)):
