@@ -3,8 +3,8 @@
 python benchmarks/labelling.py DATA OUT [--steps N] [soy|sesame|bonn]...
 
 The user answers from the true labels, and takes a box as right from IoU 0.5. A key or a click counts 1, and a drawn box
-3; pointing is free. A round of training follows each stint, or a later one if too few plants are named yet. Every model that
-is compared has had as many steps as all the rounds together.
+3; pointing is free. A round of training follows each stint, or a later one if too few plants are named yet.
+Every model that is compared has had as many steps as all the rounds together.
 `bonn` has no splits: its first 30 frames are labelled, and its last 18 scored.
 """
 
