@@ -31,13 +31,19 @@ lint: .venv/all
 # Drawn scenes with another seed than the examples' are one of the sets that lend plants and soil.
 WEEDS := crop soy_plant caruru_weed grassy_weed black_grass charlock cleavers common_chickweed common_wheat fat_hen \
 	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill
-MIX = "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --resume $(foreach name,$(WEEDS),--class-map $(name)=weed) \
+MIX = "$(DATA)/beet" --size 512 --mm-per-pixel 1.3 --resume $(foreach name,$(WEEDS),--class-map $(name)=weed) \
 	$(foreach set,seedlings seedlings sesame sesame soy sudars,--borrow "$(DATA)/$(set)") --borrow runs/drawn
+# The number of threads changes the rounding, and so the weights.
+TRAIN = taskset -c 0 $(BIN)/bindweed train $(MIX)
+START := 5649e43
 
 weights: .venv/all
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
-	$(BIN)/bindweed train $(MIX) --arch swift --steps 36000 --out runs/beet
-	$(BIN)/bindweed train $(MIX) --arch proposed --steps 2500 --out runs/proposed
+	mkdir -p runs/start
+	for suffix in cfg weights names; do git show $(START):weights/beet.$$suffix > runs/start/best.$$suffix; done
+	$(TRAIN) --arch swift --init runs/start --steps 11000 --out runs/further
+	$(BIN)/python examples/blend_runs.py runs/start runs/further 0.35 runs/beet
+	$(TRAIN) --arch proposed --init none --steps 6000 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
 	rm -f weights/beet-int8.onnx weights/proposed.onnx
 	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
