@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.darknet.weights import ConvolutionWeights
 from bindweed_cli.model.locating import read_darknet_model
 
@@ -24,9 +25,10 @@ def main(start_folder: Path, run_folder: Path, share: float, out: Path) -> None:
         for index, layer in run.weights.convolutions.items()
     }
     model = replace(run, weights=replace(run.weights, convolutions=layers))
-    out.mkdir(parents=True, exist_ok=True)
-    for suffix, content in model.files(round(blend(start.record.threshold, run.record.threshold), 2)).items():
-        (out / f"best{suffix}").write_bytes(content.encode() if isinstance(content, str) else content)
+    threshold = round(blend(start.record.threshold, run.record.threshold), 2)
+    folder = OutputFolder(out, "blend")
+    for suffix, content in model.files(threshold).items():
+        folder.write(f"best{suffix}", content)
 
 
 if __name__ == "__main__":
