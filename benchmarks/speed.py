@@ -14,7 +14,8 @@ from typing import Any
 import inputs
 from inputs import BINDWEED, run
 
-from bindweed_cli.model.record import stamp_cfg
+from bindweed_cli.darknet.network import read_network
+from bindweed_cli.model.record import Record, stamp_cfg
 
 HERE = Path(__file__).resolve().parent
 FASTEST = HERE.parent.parent / "shared/darknet/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"
@@ -102,7 +103,7 @@ class Bench:
             self._against_darknet("The same", FASTEST, ours)
         # Both as `bindweed train` leaves them: on the fast path, and at the same size.
         (stamped := self.folder / "stamped.cfg").write_text(
-            stamp_cfg(cfg.read_text().replace("letter_box=0", "letter_box=1"))
+            stamp_cfg(cfg.read_text().replace("letter_box=0", "letter_box=1"), Record.of(read_network(cfg), ()))
         )
         self.bindweed("export", stamped, "--weights", cfg.with_suffix(".weights"), "--size", 512, "-o", "float.onnx")
         swift, proposed = (

@@ -28,11 +28,11 @@ from bindweed_cli import read_photo
 from bindweed_cli.core.groups import Groups
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.box_classifier import BoxClassifier
-from bindweed_cli.training.families.twostage.design import design_for
-from bindweed_cli.training.families.twostage.graph import RcnnModel
-from bindweed_cli.training.families.twostage.rcnn import MultiscaleRcnn
+from bindweed_cli.evaluation.box_classifier import BoxClassifier
 from bindweed_cli.training.imagenet import resnet18_weights
+from bindweed_cli.training.recipes.twostage.design import design_for
+from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.twostage.elm import ELMClassifier
 from bindweed_cli.twostage.farmland import Trial

@@ -23,8 +23,8 @@ from bindweed_cli.core.boxes import Boxes, iou
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.box_classifier import BoxClassifier
 from bindweed_cli.detect.pipeline import detect_dataset, score_model
+from bindweed_cli.evaluation.box_classifier import BoxClassifier
 from bindweed_cli.model.decoding import scored_boxes
 from bindweed_cli.model.suppression import best_class_only, suppress
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Scores, score_annotations

@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from bindweed_cli.compat.inputs import open_detector, read_model
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
-from bindweed_cli.detect.darknet_commands.inputs import open_detector, read_model
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.imaging.drawing import colour_of
 from bindweed_cli.imaging.images import Image

@@ -10,7 +10,7 @@ import PIL.Image
 from bindweed_cli import Boxes, read_photo
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.model.record import stamp_cfg
+from bindweed_cli.model.record import Record, stamp_cfg
 
 ROOT = Path(__file__).parent.parent
 TINY_NETS = (
@@ -116,7 +116,7 @@ def blob_model(path="blobs.cfg", mm_per_pixel=None):
     bias = np.array([0, 0, 0, 0, -24, -9, 9], np.float32)
     write(Path(path).with_suffix(".weights"), Weights({0: ConvolutionWeights(bias, None, kernel)}).to_bytes())
     write(Path(path).with_suffix(".names"), "beet\nweed\n")
-    return write(path, stamp_cfg(cfg, 0.5, mm_per_pixel))
+    return write(path, stamped(cfg, 0.5, mm_per_pixel=mm_per_pixel))
 
 
 def mosaic_of(dataset, rows, columns):
@@ -128,3 +128,8 @@ def mosaic_of(dataset, rows, columns):
     places = np.column_stack(np.divmod(labels.photos, columns)[::-1] * 2)
     image = np.vstack([np.hstack(photos[row * columns : (row + 1) * columns]) for row in range(rows)])
     return image, Boxes.of((labels.xyxy + places) / (columns, rows, columns, rows), labels.classes)
+
+
+def stamped(cfg, threshold=0.25, **fields):
+    """Mark a cfg as one that bindweed trained, with these fields in its record."""
+    return stamp_cfg(cfg, Record((), (0, 0), True, "bindweed", 32, threshold=threshold, **fields))

@@ -5,8 +5,8 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "bindweed_cli"
 LAYERS = [
-    "core", "imaging", "darknet", "twostage", "model", "datasets", "synth", "scoring", "detect", "reports",
-    "training", "labelling", "counting", "field", "spray", "commands",
+    "core", "imaging", "darknet", "twostage", "model", "datasets", "synth", "scoring", "detect", "tracking",
+    "reports", "evaluation", "training", "compat", "labelling", "counting", "field", "spray", "commands",
 ]  # fmt: skip
 
 

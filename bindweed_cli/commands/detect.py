@@ -179,7 +179,7 @@ def _photos(
 
 def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: _Printer) -> int:
     """Do a video, and return 1 if it failed."""
-    from bindweed_cli.detect.recording import record  # photos never wait for the tracker
+    from bindweed_cli.tracking.recording import record  # photos never wait for the tracker
 
     frames, failed = 0, 0
     try:

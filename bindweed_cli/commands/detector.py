@@ -11,11 +11,11 @@ import click
 
 from bindweed_cli.commands import darknet_words, options, streams, window
 from bindweed_cli.commands.console import tell, with_progress
+from bindweed_cli.compat.inputs import open_detector, read_labelled_set, read_model, read_named_network
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.data_file import DataFile
-from bindweed_cli.detect.darknet_commands.inputs import open_detector, read_labelled_set, read_model, read_named_network
 from bindweed_cli.model.session import Device
 
 Function = Callable[..., None]
@@ -81,7 +81,7 @@ def test(
     Example:
       bindweed detector test obj.data net.cfg net.weights -ext_output -out result.json < photos.txt
     """
-    from bindweed_cli.detect.darknet_commands.photos import PhotoSettings, detect_photos
+    from bindweed_cli.compat.photos import PhotoSettings, detect_photos
 
     model = read_model(data, cfg, weights, any_names=True)
     detector = open_detector(model, device, letterbox=letter_box or None)
@@ -127,7 +127,7 @@ def demo(
     Example:
       bindweed detector demo obj.data net.cfg net.weights pass.mp4 -dont_show -out_filename result.mp4
     """
-    from bindweed_cli.detect.darknet_commands.demo import DemoSettings, detect_frames
+    from bindweed_cli.compat.demo import DemoSettings, detect_frames
     from bindweed_cli.imaging.video import Video
 
     model, source = read_model(data, cfg, weights), Video(video or str(camera))
@@ -187,7 +187,7 @@ def valid(data: Path, cfg: Path, weights: Path, out: str | None, device: Device)
     Example:
       bindweed detector valid coco.data yolov4.cfg yolov4.weights
     """
-    from bindweed_cli.detect.darknet_commands.submission import Submission
+    from bindweed_cli.compat.submission import Submission
 
     model = read_model(data, cfg, weights)
     submission = Submission(DataFile(data), model.record.names, out)
@@ -207,7 +207,7 @@ def recall(data: Path, cfg: Path, weights: Path, device: Device) -> None:
     Example:
       bindweed detector recall obj.data net.cfg net.weights
     """
-    from bindweed_cli.detect.darknet_commands.recall import running_recall
+    from bindweed_cli.compat.recall import running_recall
 
     model = read_model(data, cfg, weights, any_names=True)
     dataset = read_labelled_set(data, "valid", model.record.names)
@@ -228,7 +228,7 @@ def calc_anchors(data: Path, count: int, width: int, height: int, seed: int) -> 
     Example:
       bindweed detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
     """
-    from bindweed_cli.detect.darknet_commands.anchors import calculate_anchors
+    from bindweed_cli.compat.anchors import calculate_anchors
 
     click.echo(calculate_anchors(data, count, (width, height), seed))
 
@@ -250,8 +250,8 @@ def train(data: Path, cfg: Path, weights: Path | None, with_map: bool, thresh: f
     Example:
       bindweed detector train obj.data net.cfg yolov4-tiny.conv.29 -map
     """
+    from bindweed_cli.compat.training import DarknetRun  # the other commands need no torch
     from bindweed_cli.scoring.darknet_report import map_report
-    from bindweed_cli.training.darknet_run import DarknetRun  # the other commands need no torch
 
     network, names = read_named_network(data, cfg)
     dataset = read_labelled_set(data, "train", names, clip=True)

@@ -5,8 +5,8 @@ import click
 
 from bindweed_cli import __version__
 from bindweed_cli.commands.console import print_json, print_table
+from bindweed_cli.commands.installation import versions_and_problems, working_devices
 from bindweed_cli.commands.options import as_json
-from bindweed_cli.detect.installation import versions_and_problems, working_devices
 
 
 @click.command("doctor")

@@ -5,9 +5,9 @@ import click
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
 from bindweed_cli.core.outputs import OutputFile
-from bindweed_cli.detect.exporting import Measures, model_to_export, to_int8
+from bindweed_cli.evaluation.exporting import Measures, model_to_export, to_int8
+from bindweed_cli.model.export.portable import build_portable
 from bindweed_cli.model.locating import is_onnx
-from bindweed_cli.model.portable import build_portable
 
 
 @click.command("export")

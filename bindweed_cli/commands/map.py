@@ -9,7 +9,7 @@ from bindweed_cli.commands.map_output import Thresholds, print_document, print_t
 from bindweed_cli.core.names import class_numbers
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.evaluation import Rules, evaluate_model, evaluate_predictions, read_as_written
+from bindweed_cli.evaluation.evaluating import Rules, evaluate_model, evaluate_predictions, read_as_written
 from bindweed_cli.reports.pages import REPORT
 from bindweed_cli.scoring.coverage import spray_coverage
 from bindweed_cli.scoring.scores import Protocol

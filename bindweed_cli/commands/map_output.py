@@ -6,7 +6,7 @@ import click
 
 from bindweed_cli.commands.console import print_json, print_table
 from bindweed_cli.core.errors import plural
-from bindweed_cli.detect.evaluation import Evaluation
+from bindweed_cli.evaluation.evaluating import Evaluation
 from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage, Saving
 from bindweed_cli.scoring.scores import Curve, Scores
 

@@ -61,8 +61,13 @@ model = click.option(
     "--model", help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model.  [default: sugar beet]"
 )
 thresh = click.option("--thresh", type=FRACTION, help="Keep scores above this.  [default: the model's own, else 0.25]")
-tile = click.option(
-    "--tile", type=click.IntRange(32), metavar="N", help="Show the model N of the photo's pixels at its input's size."
+tile = click.option("--tile", type=click.IntRange(32), metavar="N", help="Run on tiles of N pixels.")
+crop = click.option(
+    "--crop",
+    "crops",
+    multiple=True,
+    metavar="CLASS",
+    help="This class is a crop; repeat it for each. The other classes are weeds.  [default: as the model says]",
 )
 cluster = click.option("--cluster", metavar="ADDRESS", help="Work on this running Ray cluster.")
 weights = click.option("--weights", type=PATH, help="A cfg's weights, if they do not have its stem.")

@@ -55,7 +55,7 @@ def train(reader: Reader, as_json: bool, **given: Any) -> None:
       bindweed twostage train photos/ --out model --minutes 10
     """
     run = start_run(reader, recipe="twostage", **given)
-    from bindweed_cli.training.families.twostage.finishing import finish  # --help needs no torch
+    from bindweed_cli.training.recipes.twostage.finishing import finish  # --help needs no torch
 
     follow(run.steps())
     if not run.trainer.team.rank:
@@ -84,7 +84,7 @@ def score(
     Example:
       bindweed twostage score test_photos/ --model model
     """
-    from bindweed_cli.detect.box_classifier import BoxClassifier  # onnx is slow to import
+    from bindweed_cli.evaluation.box_classifier import BoxClassifier  # onnx is slow to import
 
     dataset = reader.load(datasets, "valid").with_pixels()
     classifier = BoxClassifier.load(model, device, threads_for(len(dataset.photos)))

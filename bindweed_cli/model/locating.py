@@ -26,7 +26,7 @@ class DarknetModel:
         return replace(self, record=record)
 
     def to_onnx(self, *, half: bool = False) -> bytes:
-        from bindweed_cli.model.graph import build_onnx  # onnx is slow to import
+        from bindweed_cli.model.export.graph import build_onnx  # onnx is slow to import
 
         return build_onnx(self.network, self.weights, self.record, half=half)
 
@@ -34,8 +34,9 @@ class DarknetModel:
         from bindweed_cli.darknet.cfg import encode_cfg
         from bindweed_cli.darknet.network import parse_network
 
-        cfg = stamp_cfg(self.network.text, threshold, self.record.mm_per_pixel, grey=self.record.grey)
-        stamped = DarknetModel(parse_network(cfg), self.weights, replace(self.record, threshold=threshold))
+        record = replace(self.record, threshold=threshold)
+        cfg = stamp_cfg(self.network.text, record)
+        stamped = DarknetModel(parse_network(cfg), self.weights, record)
         return {
             ".weights": self.weights.to_bytes(),
             ".cfg": encode_cfg(cfg),

@@ -2,22 +2,37 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.names import Names
+from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.names import Names, class_numbers
 from bindweed_cli.darknet.decoding import Decoding
 from bindweed_cli.imaging.photo_files import Size
 
 if TYPE_CHECKING:
     from bindweed_cli.darknet.network import Network
 
-VERSION = 3
+VERSION = 4
 DEFAULT_THRESHOLD = 0.25
 FamilyName = Literal["bindweed", "twostage", "darknet", "ultralytics"]
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
 _WINDOW = 2048  # a large window has few seams
+_IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on")  # Darknet has no key for these
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What was measured on labelled photos that the model had not learned. Errors are means per photo, by class."""
+
+    photos: int
+    map50: float
+    map50_range: tuple[float, float] | None  # None if the photos were too few
+    count_error: tuple[float, ...]
+    count_bias: tuple[float, ...]  # found minus true
+    cover_error: tuple[float, ...] | None = None  # in percentage points; None if the photos had no masks
+    cover_bias: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,30 @@ class Record:
     wiener: int = 1  # the side of the filter's window; 1 changes nothing
     grey: bool = False  # it was trained on photos without colour
     fixed_input: bool = False  # the network takes no other size
+    crops: tuple[int, ...] | None = None  # the classes that are crop; None if nobody has said
+    accuracy: Accuracy | None = None
+    trained_on: tuple[str, ...] = ()  # the fingerprints of the photos that it, or its start, has learned
+
+    def with_crops(self, crops: Sequence[str]) -> "Record":
+        """Return this record with these classes as the crop, if any are given."""
+        return replace(self, crops=tuple(sorted(set(class_numbers(crops, self.names))))) if crops else self
+
+    @property
+    def weeds(self) -> list[int] | None:
+        """The classes that are not crop. Where the crop is unknown, a class called `weed`, or else None."""
+        if self.crops is not None:
+            return [number for number in range(len(self.names)) if number not in self.crops]
+        return [self.names.index("weed")] if "weed" in self.names else None
+
+    def require_weeds(self, stated: Sequence[str] = ()) -> list[int]:
+        """Return the `stated` classes or, without any, the model's weeds."""
+        weeds = class_numbers(stated, self.names) if stated else self.weeds
+        if weeds is None:
+            raise BindweedError(
+                f"The model does not say which of its classes are crop: {some_of(self.names, 8)}. "
+                "Name each crop with --crop CLASS."
+            )
+        return weeds
 
     @property
     def window(self) -> Size:
@@ -61,10 +100,7 @@ class Record:
         try:
             if "family" not in fields:
                 fields["family"] = _family_of_flags(fields.pop("as_darknet"), fields.pop("two_stage", False))
-            heads = [head | {"anchors": tuple(map(tuple, head["anchors"]))} for head in fields["heads"]]
-            fields.update(names=tuple(fields["names"]), size=tuple(fields["size"]))
-            fields.update(heads=tuple(Decoding(**head) for head in heads))
-            record = Record(**fields)
+            record = Record(**fields | {"heads": tuple(Decoding(**head) for head in fields["heads"])})
         except (KeyError, TypeError):
             raise _damaged(source) from None
         if record.family not in get_args(FamilyName):
@@ -85,17 +121,14 @@ class Record:
             stride=network.stride,
             heads=tuple(head.decoding for head in heads),
             nms_beta=heads[-1].nms_beta if heads else None,
-            threshold=extras.get("threshold", DEFAULT_THRESHOLD),
-            mm_per_pixel=extras.get("mm_per_pixel"),
-            grey=extras.get("grey", False),
+            **{name: extras[name] for name in _IN_CFG_LINE if name in extras},
         )
 
 
-def stamp_cfg(
-    text: str, threshold: float = DEFAULT_THRESHOLD, mm_per_pixel: float | None = None, *, grey: bool = False
-) -> str:
-    """Mark a cfg as trained on bindweed's pixels, with what Darknet has no key for."""
-    extras = {"version": VERSION, "threshold": threshold, "mm_per_pixel": mm_per_pixel, "grey": grey}
+def stamp_cfg(text: str, record: Record) -> str:
+    """Mark a cfg as trained on bindweed's pixels, and add what Darknet has no key for."""
+    fields = asdict(record)
+    extras = {"version": VERSION} | {name: fields[name] for name in _IN_CFG_LINE}
     return f"# bindweed: {json.dumps(extras)}\n" + _CFG_LINE.sub("", text).removeprefix("\ufeff")
 
 
@@ -108,15 +141,23 @@ def _family_of_flags(as_darknet: bool, two_stage: bool) -> FamilyName:
 
 def _versioned(text: str, source: str) -> dict[str, Any]:
     try:
-        fields: dict[str, Any] = json.loads(text)
+        fields: dict[str, Any] = _with_tuples(json.loads(text))
         version = fields.pop("version")
         if version > VERSION:
             raise BindweedError(f"{source} has model format {version}, from a newer bindweed. Upgrade bindweed.")
         if not 0 <= fields["threshold"] <= 1:
             raise _damaged(source)
+        if fields.get("accuracy"):
+            fields["accuracy"] = Accuracy(**fields["accuracy"])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(source) from None
     return fields
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(one) for key, one in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _damaged(source: str) -> BindweedError:

@@ -4,9 +4,9 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.detect.motion import COASTING, COASTING_S, CURE, GroundMotion
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.spray.boom import AHEAD, STANDING_M_PER_S, Boom, Forward, Travel
+from bindweed_cli.tracking.motion import COASTING, COASTING_S, CURE, GroundMotion
 
 _PLANNING_S = 0.06
 # In pictures:

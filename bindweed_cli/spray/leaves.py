@@ -5,8 +5,8 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Boxes, Floats, Ints, area
 from bindweed_cli.core.masks import Masks
-from bindweed_cli.detect.tracking import Tracks
 from bindweed_cli.imaging.images import Image, shrunk
+from bindweed_cli.tracking.tracks import Tracks
 
 _CELLS = 12  # along each side of a box
 _MAP_SIDE = 512

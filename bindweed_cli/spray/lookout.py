@@ -12,11 +12,11 @@ from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.masks import Masks
 from bindweed_cli.core.names import class_numbers
-from bindweed_cli.detect.tracking import REMEMBERED, Tracker
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.spray.boom import Boom, Forward, Span, Travel
 from bindweed_cli.spray.course import Course, Fault
 from bindweed_cli.spray.leaves import Shapes
+from bindweed_cli.tracking.tracks import REMEMBERED, Tracker
 
 _LEASE_FRAMES, _LEAST_LEASE_S, _MOST_LEASE_S = 2.5, 0.085, 1.5
 _SHORTEST_PAUSE_S = 0.03  # a valve cannot usefully close for less

@@ -15,17 +15,17 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.model.record import Record
 from bindweed_cli.training.checkpoint import CHECKPOINT, Facts, read_checkpoint
 from bindweed_cli.training.data import Data
-from bindweed_cli.training.families import yolo
-from bindweed_cli.training.families.classic.family import Classic
-from bindweed_cli.training.families.classic.settings import ClassicSettings
-from bindweed_cli.training.families.quick.family import Quick
-from bindweed_cli.training.families.twostage.design import Design, design_for
+from bindweed_cli.training.distributed import Team
 from bindweed_cli.training.family import Family
 from bindweed_cli.training.folder_run import CHART, LOG, FolderRun
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipes import yolo
+from bindweed_cli.training.recipes.classic.family import Classic
+from bindweed_cli.training.recipes.classic.settings import ClassicSettings
+from bindweed_cli.training.recipes.quick.family import Quick
+from bindweed_cli.training.recipes.twostage.design import Design, design_for
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.training.starting_weights import starting_weights
-from bindweed_cli.training.team import Team
 from bindweed_cli.training.trainer import Trainer
 
 _FILES = ("best.cfg", "best.weights", "best.names", "best.onnx", CHECKPOINT, LOG, CHART)
@@ -102,7 +102,7 @@ def _same_data(facts: Facts, folder: Path) -> Data:
 def _family(facts: Facts, data: Data, *, is_new: bool) -> Family:
     settings = facts.settings
     if settings.recipe == "twostage":
-        from bindweed_cli.training.families.twostage.family import TwoStage  # torchvision is slow to import
+        from bindweed_cli.training.recipes.twostage.family import TwoStage  # torchvision is slow to import
 
         return TwoStage(
             msgspec.json.decode(facts.design, type=Design), facts.names, bool(settings.synth), is_new=is_new

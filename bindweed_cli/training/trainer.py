@@ -14,8 +14,8 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.model.session import Device
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.checkpoint import Arrays
+from bindweed_cli.training.distributed import Team
 from bindweed_cli.training.family import Family, Model
-from bindweed_cli.training.team import Team
 
 
 class _Objective(nn.Module):

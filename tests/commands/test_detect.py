@@ -10,8 +10,8 @@ import PIL.Image
 import pytest
 from samples import ROOT, assert_same_rows, blob_model, json_table, photo, write
 
+from bindweed_cli.commands.installation import working_devices
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.detect.installation import working_devices
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.model.runner import Runner
 

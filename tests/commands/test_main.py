@@ -4,8 +4,8 @@ import click
 import pytest
 from samples import SMALL_CFG, process, without, write
 
+from bindweed_cli.commands import installation
 from bindweed_cli.commands.main import COMMANDS, main
-from bindweed_cli.detect import installation
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -13,13 +13,12 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import blob_model, write
+from samples import blob_model, stamped, write
 
 from bindweed_cli import Boxes
 from bindweed_cli.counting.cover import cover, green_in_boxes
 from bindweed_cli.counting.spreadsheets import format_table
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
-from bindweed_cli.model.record import stamp_cfg
 
 PLOTS = "photo,plot,area_m2\na.png,A,0.5\nb,A,1.5\n=c.png,草 B,\n"
 
@@ -164,7 +163,7 @@ def leaf_model():
         at: ConvolutionWeights(np.float32(bias), None, np.float32(kernel)) for at, (bias, kernel) in layers.items()
     }
     write("leaves.weights", Weights(parts).to_bytes()), write("leaves.names", "beet\n<weed>\n")
-    return write("leaves.cfg", stamp_cfg(cfg, 0.5, None))
+    return write("leaves.cfg", stamped(cfg, 0.5))
 
 
 def test_cover_and_leaf_area_come_from_the_class_map_and_the_table_says_so(bindweed, trial):

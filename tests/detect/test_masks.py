@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from samples import assert_same_rows, blob_model, table, write
+from samples import assert_same_rows, blob_model, stamped, table, write
 
 from bindweed_cli import BindweedError, Boxes, Masks, TiledDetector, load
 from bindweed_cli.core.masks import Leaves
@@ -48,7 +48,7 @@ def model():
     layers = {0: ([0, 0, 0], colours), 1: ([5, 0, 0], logits), 3: ([0, 0, 0, 0, -24, -9, 9], boxes)}
     weights = {index: ConvolutionWeights(np.float32(b), None, np.float32(k)) for index, (b, k) in layers.items()}
     write("a.weights", Weights(weights).to_bytes()), write("a.names", "beet\nweed\n")
-    return write("a.cfg", record.stamp_cfg(CFG, 0.5))
+    return write("a.cfg", stamped(CFG, 0.5))
 
 
 def field(width, height):

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from samples import SMALL_CFG, TINY_NETS, assert_same_rows, random_weights, table, write
+from samples import SMALL_CFG, TINY_NETS, assert_same_rows, random_weights, stamped, table, write
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import numbered
@@ -14,9 +14,9 @@ from bindweed_cli.darknet.layers import ACTIVATIONS
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.detect.detector import load
 from bindweed_cli.model.decoding import decode_heads, scored_boxes
-from bindweed_cli.model.graph import build_onnx
+from bindweed_cli.model.export.graph import build_onnx
 from bindweed_cli.model.locating import read_darknet_model
-from bindweed_cli.model.record import Record, stamp_cfg
+from bindweed_cli.model.record import Record
 from bindweed_cli.model.suppression import suppress
 from bindweed_cli.training.module import DarknetModule
 
@@ -59,7 +59,7 @@ def test_small_nets_match_darknet_layer_by_layer(shared, name):
 @pytest.mark.parametrize("name", ["proposed", "swift"])
 @pytest.mark.parametrize("shape", [(96, 96), (64, 160)])
 def test_torch_and_onnx_agree_at_any_input_size(name, shape):
-    network = parse_network(stamp_cfg(write_cfg(name, 3, (96, 96))))
+    network = parse_network(stamped(write_cfg(name, 3, (96, 96))))
     rgb = np.random.default_rng(0).integers(0, 256, (1, 3, *shape)).astype(np.float32) / 255
     for ours, theirs in zip(*both_backends(network, random_weights(network), rgb), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0)

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, random_weights, write
+from samples import ROOT, random_weights, stamped, write
 
 from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network
-from bindweed_cli.model.graph import Graph
-from bindweed_cli.model.packed_graph import PackedGraph
-from bindweed_cli.model.record import Record, stamp_cfg
+from bindweed_cli.model.export.graph import Graph
+from bindweed_cli.model.export.packed_graph import PackedGraph
+from bindweed_cli.model.record import Record
 from bindweed_cli.model.session import open_session
 
 EXAMPLES = ROOT / "examples/drawn"
@@ -62,7 +62,7 @@ def test_an_export_replaces_only_its_own_earlier_file(bindweed):
 
 @pytest.mark.parametrize("shape", [(2, 64, 96), (1, 32, 32)])
 def test_the_graph_that_is_arranged_for_int8_does_the_same_arithmetic(shape):
-    network = parse_network(stamp_cfg(write_cfg("swift", 3, (96, 96))))
+    network = parse_network(stamped(write_cfg("swift", 3, (96, 96))))
     weights, record = random_weights(network), Record.of(network, ("a", "b", "c"))
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     assert PackedGraph.suits(network)

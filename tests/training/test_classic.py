@@ -13,9 +13,9 @@ from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.families.classic.loss import LossSettings, head_deltas
-from bindweed_cli.training.families.classic.rates import rate_schedule
-from bindweed_cli.training.families.classic.settings import ClassicSettings, ignored_keys
+from bindweed_cli.training.recipes.classic.loss import LossSettings, head_deltas
+from bindweed_cli.training.recipes.classic.rates import rate_schedule
+from bindweed_cli.training.recipes.classic.settings import ClassicSettings, ignored_keys
 
 
 def test_deltas_and_costs_are_darknets(shared):

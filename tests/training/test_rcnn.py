@@ -8,14 +8,14 @@ from torchvision.ops import box_iou
 
 from bindweed_cli import Boxes, Detector, read_photo
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.box_classifier import BoxClassifier
+from bindweed_cli.evaluation.box_classifier import BoxClassifier
 from bindweed_cli.model.suppression import best_class_only
 from bindweed_cli.synth.scene import Scene
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.families.twostage.design import design_for
-from bindweed_cli.training.families.twostage.finishing import add_elm
-from bindweed_cli.training.families.twostage.graph import RcnnModel
-from bindweed_cli.training.families.twostage.rcnn import Fusion, MultiscaleRcnn
+from bindweed_cli.training.recipes.twostage.design import design_for
+from bindweed_cli.training.recipes.twostage.finishing import add_elm
+from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.rcnn import Fusion, MultiscaleRcnn
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.twostage.tuning import ElmSettings
 from bindweed_cli.twostage.wiener import wiener

@@ -16,7 +16,7 @@ from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.training.families.quick import family as quick_recipe
+from bindweed_cli.training.recipes.quick import family as quick_recipe
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.training.starting_weights import starting_weights
 

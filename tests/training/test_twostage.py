@@ -15,7 +15,7 @@ from sklearn.metrics import matthews_corrcoef, recall_score
 from bindweed_cli import TiledDetector, load, read_photo
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.training import folder_run
-from bindweed_cli.training.families.twostage import finishing
+from bindweed_cli.training.recipes.twostage import finishing
 
 OFFLINE = ("--backbone", "paper", "--size", 128)
 

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.darknet.layers import INPUT, Convolution, Layer, Upsample
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.model.graph import Graph
+from bindweed_cli.model.export.graph import Graph
 
 _PACK = 4
 

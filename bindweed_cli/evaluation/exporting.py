@@ -44,7 +44,7 @@ def model_to_export(
 
 def to_int8(model: DarknetModel, dataset: StrPath, *, symmetric: bool = False) -> tuple[bytes, dict[str, Measures]]:
     """Calibrate on the set's training photos, and score on its validation ones if its labels fit the model."""
-    from bindweed_cli.model.quantisation import quantise
+    from bindweed_cli.model.export.quantisation import quantise
 
     model.network.require_heads()
     parts = Reader().splits(dataset, "train").values()

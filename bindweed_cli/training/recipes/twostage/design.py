@@ -12,7 +12,7 @@ from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.model.record import Record
 from bindweed_cli.training.data import ground_scale, has_no_colour
-from bindweed_cli.training.families.yolo import working_side
+from bindweed_cli.training.recipes.yolo import working_side
 from bindweed_cli.training.settings import Settings
 
 PROPOSAL_STRIDE = 8

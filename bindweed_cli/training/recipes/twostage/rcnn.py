@@ -12,8 +12,8 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 from torchvision.ops import roi_align
 
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.families.twostage.design import PROPOSAL_OVERLAP, PROPOSAL_STRIDE, Design
 from bindweed_cli.training.module import DarknetModule, Trainable
+from bindweed_cli.training.recipes.twostage.design import PROPOSAL_OVERLAP, PROPOSAL_STRIDE, Design
 
 BINS, SAMPLES_PER_BIN = 5, 1
 NORM_EPSILON = 1e-6

@@ -16,10 +16,10 @@ from bindweed_cli.model.record import Record
 from bindweed_cli.synth.supply import Supply
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
-from bindweed_cli.training.families.on_crops import OnCrops, synthesis
-from bindweed_cli.training.families.quick.loss import detection_loss
 from bindweed_cli.training.mask_loss import mask_loss
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipes.on_crops import OnCrops, synthesis
+from bindweed_cli.training.recipes.quick.loss import detection_loss
 
 _RATE, _TUNED_PARAMETERS = 0.004, 1e6
 _LENDERS_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged

@@ -11,12 +11,12 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.model.locating import DarknetModel
 from bindweed_cli.model.record import Record
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.families.classic.loss import head_deltas
-from bindweed_cli.training.families.classic.settings import ClassicSettings
-from bindweed_cli.training.families.classic.whole_photos import WholePhotos
 from bindweed_cli.training.family import Family
 from bindweed_cli.training.mask_loss import mask_loss
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipes.classic.loss import head_deltas
+from bindweed_cli.training.recipes.classic.settings import ClassicSettings
+from bindweed_cli.training.recipes.classic.whole_photos import WholePhotos
 
 _HEADROOM = 1.5  # photos are kept this much larger than the network, for the crops that zoom in
 

@@ -8,10 +8,10 @@ import onnx
 from torch import Tensor, nn
 
 from bindweed_cli.core.names import format_names
-from bindweed_cli.model.graph import Graph
+from bindweed_cli.model.export.graph import Graph
 from bindweed_cli.model.record import Record
-from bindweed_cli.training.families.twostage.design import PROPOSAL_OVERLAP, PROPOSAL_STRIDE
-from bindweed_cli.training.families.twostage.rcnn import BINS, NORM_EPSILON, SAMPLES_PER_BIN, Fusion, MultiscaleRcnn
+from bindweed_cli.training.recipes.twostage.design import PROPOSAL_OVERLAP, PROPOSAL_STRIDE
+from bindweed_cli.training.recipes.twostage.rcnn import BINS, NORM_EPSILON, SAMPLES_PER_BIN, Fusion, MultiscaleRcnn
 
 _LEAST_OBJECTNESS = 0.02
 _PIXELS_PER_PROPOSAL = 512  # the limit grows with the photo, so dense ones are not cut short

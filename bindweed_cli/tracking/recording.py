@@ -8,11 +8,11 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import ordered_map
-from bindweed_cli.detect.motion import CURE, GroundMotion
 from bindweed_cli.detect.results import PhotoWork
-from bindweed_cli.detect.tracking import Tracker, Tracks
 from bindweed_cli.imaging.drawing import annotate
 from bindweed_cli.imaging.video import Frame, Video, VideoFile
+from bindweed_cli.tracking.motion import CURE, GroundMotion
+from bindweed_cli.tracking.tracks import Tracker, Tracks
 
 
 def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Iterator[tuple[Frame, Tracks, Tracker]]:

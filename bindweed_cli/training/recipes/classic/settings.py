@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.training.families.classic.loss import LossSettings
-from bindweed_cli.training.families.classic.rates import rate_schedule
-from bindweed_cli.training.families.classic.whole_photos import Augmentation
+from bindweed_cli.training.recipes.classic.loss import LossSettings
+from bindweed_cli.training.recipes.classic.rates import rate_schedule
+from bindweed_cli.training.recipes.classic.whole_photos import Augmentation
 
 # Keys that do nothing to a detector in Darknet either, or nothing at this value.
 _IDLE = {"angle": None, "aspect": None, "cls_normalizer": None, "letter_box": None, "truth_thresh": "1"}

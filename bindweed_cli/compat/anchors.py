@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from bindweed_cli.compat.inputs import READER
 from bindweed_cli.core import limits
 from bindweed_cli.core.outputs import OutputFile
 from bindweed_cli.darknet.data_file import DataFile
 from bindweed_cli.datasets.anchors import average_iou, box_sizes, find_anchors, whole_pixels
-from bindweed_cli.detect.darknet_commands.inputs import READER
 from bindweed_cli.imaging.photo_files import Size
 
 _LARGEST_GRID = 32  # a width up to this is in cells, as [region] takes its anchors

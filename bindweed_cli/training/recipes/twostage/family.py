@@ -11,11 +11,11 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
-from bindweed_cli.training.families.on_crops import OnCrops, synthesis
-from bindweed_cli.training.families.twostage.design import Design
-from bindweed_cli.training.families.twostage.graph import RcnnModel
-from bindweed_cli.training.families.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.training.imagenet import resnet18_weights
+from bindweed_cli.training.recipes.on_crops import OnCrops, synthesis
+from bindweed_cli.training.recipes.twostage.design import Design
+from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.twostage.wiener import wiener
 
 _CROP_SIDE, _CROPS_PER_STEP = 192, 8

@@ -11,9 +11,9 @@ import onnx
 from bindweed_cli.core.errors import notes, plural
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.detect.box_classifier import BoxClassifier
 from bindweed_cli.detect.pipeline import score_model
-from bindweed_cli.model.graph import Nodes
+from bindweed_cli.evaluation.box_classifier import BoxClassifier
+from bindweed_cli.model.export.graph import Nodes
 from bindweed_cli.model.session import Device
 from bindweed_cli.training.run import working_threshold
 from bindweed_cli.twostage.kernel_elm import KernelELM

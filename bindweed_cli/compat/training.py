@@ -18,12 +18,12 @@ from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.model.record import Record
 from bindweed_cli.reports import charts
 from bindweed_cli.scoring.scores import Scores
-from bindweed_cli.training.families.classic.family import Classic
-from bindweed_cli.training.families.classic.settings import ClassicSettings, ignored_keys
-from bindweed_cli.training.families.yolo import require_trainable
+from bindweed_cli.training.distributed import Team
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipes.classic.family import Classic
+from bindweed_cli.training.recipes.classic.settings import ClassicSettings, ignored_keys
+from bindweed_cli.training.recipes.yolo import require_trainable
 from bindweed_cli.training.run import Run
-from bindweed_cli.training.team import Team
 from bindweed_cli.training.trainer import Trainer
 
 

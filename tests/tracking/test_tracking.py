@@ -11,8 +11,8 @@ from samples import mosaic_of
 import bindweed_cli
 from bindweed_cli import Boxes
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.motion import GroundMotion
-from bindweed_cli.detect.tracking import Tracker
+from bindweed_cli.tracking.motion import GroundMotion
+from bindweed_cli.tracking.tracks import Tracker
 
 
 def test_a_small_fast_plant_is_one_track_counted_once():

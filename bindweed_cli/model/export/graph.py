@@ -13,8 +13,8 @@ from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.cfg import encode_cfg
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import Weights
+from bindweed_cli.model.export.mask_branch import MASK_LOGITS, with_masks_aside
 from bindweed_cli.model.families import FAMILIES
-from bindweed_cli.model.mask_branch import MASK_LOGITS, with_masks_aside
 from bindweed_cli.model.record import Record
 
 # Old enough for the ONNX Runtime and TensorRT builds that robots come with.

@@ -1,0 +1,1 @@
+"""Workflows that measure a model on a labelled set."""
