@@ -6,7 +6,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "bindweed_cli"
 LAYERS = [
     "core", "imaging", "darknet", "twostage", "model", "datasets", "synth", "scoring", "detect", "tracking",
-    "reports", "evaluation", "training", "compat", "labelling", "counting", "field", "spray", "commands",
+    "reports", "evaluation", "training", "compat", "labelling", "field", "counting", "spray", "commands",
 ]  # fmt: skip
 
 
