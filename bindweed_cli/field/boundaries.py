@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.field.ground import Geometry, Local, area_of, polygons, single_parts
+from bindweed_cli.field.geometry import Geometry, Local, area_of, polygons, single_parts
 from bindweed_cli.field.isoxml_fields import read_partfields
 from bindweed_cli.field.vectors import Features, read_layers
 

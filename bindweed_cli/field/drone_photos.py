@@ -16,8 +16,8 @@ from PIL.ExifTags import GPS, IFD, Base
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.detect.tiling import Window
-from bindweed_cli.field.ground import Local
-from bindweed_cli.field.sheets import Sheet
+from bindweed_cli.field.geo_images import GeoImage
+from bindweed_cli.field.geometry import Local
 from bindweed_cli.imaging.images import Image, read_photo, resize
 from bindweed_cli.imaging.photo_files import Size, read_header
 
@@ -34,7 +34,7 @@ _pixels = lru_cache(2)(read_photo)
 
 
 @dataclass(frozen=True, eq=False)
-class DronePhoto(Sheet):
+class DronePhoto(GeoImage):
     has_gimbal_angles: bool  # false where the camera wrote zeros in their place
 
     def read(self, window: Window, size: Size) -> tuple[Image, Flags]:

@@ -14,7 +14,7 @@ from bindweed_cli import __version__
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.boundaries import Field
-from bindweed_cli.field.ground import Geometry, polygons
+from bindweed_cli.field.geometry import Geometry, polygons
 from bindweed_cli.field.zones import Zones
 
 TASK_FILE, GRID_FILE = "TASKDATA/TASKDATA.XML", "TASKDATA/GRD00001.bin"

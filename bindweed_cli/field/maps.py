@@ -14,7 +14,7 @@ import shapely
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.field.ground import Geometry, polygons
+from bindweed_cli.field.geometry import Geometry, polygons
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
 

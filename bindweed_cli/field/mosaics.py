@@ -16,8 +16,8 @@ from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.bands import Bands, looks_like_a_field, named_bands, unknown_bands
+from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.jpeg_tiles import has_jpeg_tiles, read_jpeg_tiles, stored_blocks
-from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.depth import bit_depth, to_8_bits
 from bindweed_cli.imaging.images import Image, resize
 from bindweed_cli.imaging.photo_files import Size
@@ -29,7 +29,7 @@ _SAMPLES, _SAMPLE_SIDE = 24, 512
 
 
 @dataclass(frozen=True, eq=False)
-class Mosaic(Sheet):
+class Mosaic(GeoImage):
     bands: Bands
     bits: int = 8
 
@@ -104,7 +104,7 @@ def _clear_filler(has_data: Flags, pixels: Image) -> None:
 
 
 def open_mosaic(path: str, bands: Bands | None = None) -> Mosaic | None:
-    """Return a GeoTIFF as a sheet, or None for any other photo."""
+    """Return a GeoTIFF as an image, or None for any other photo."""
     if not path.lower().endswith((".tif", ".tiff")):
         return None
     try:

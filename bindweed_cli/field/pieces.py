@@ -1,4 +1,4 @@
-"""The work on one window of a sheet, and its result, which is kept on disk until the survey is whole."""
+"""The work on one window of an image, and its result, which is kept on disk until the survey is whole."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from affine import Affine
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.tiling import Window
+from bindweed_cli.field.geo_images import GeoImage
+from bindweed_cli.field.geometry import Geometry
 from bindweed_cli.field.greenness import greener_than_soil, may_be_soil
-from bindweed_cli.field.ground import Geometry
-from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.imaging.images import Image, resize
 from bindweed_cli.imaging.photo_files import Size
 
@@ -25,7 +25,7 @@ _GLANCE = 64  # samples along a window's longer side
 
 
 class Task(NamedTuple):
-    sheet: Sheet
+    image: GeoImage
     window: Window
     size: Size  # as the network sees it
     thumbnail_size: Size
@@ -36,7 +36,7 @@ class Piece(NamedTuple):
     """One window's result. Its pictures are PNG, since a large survey holds thousands, and empty if it saw nothing."""
 
     boxes: Boxes
-    seen: Geometry  # in the sheet's pixels
+    seen: Geometry  # in the image's pixels
     vegetation: bytes  # each cell's share of clear vegetation, from 0 to 255
     thumbnail: bytes  # BGRA
 
@@ -60,7 +60,7 @@ class WindowWork:
     threshold: float
 
     def __call__(self, task: Task) -> Piece:
-        read = task.sheet.read(task.window, task.size) if task.is_in_field else None
+        read = task.image.read(task.window, task.size) if task.is_in_field else None
         if read is None:
             return _NOTHING
         pixels, has_data = read
@@ -92,9 +92,9 @@ def _png(pixels: Image) -> bytes:
 
 
 def outlines(is_marked: Image, window: Window) -> list[Geometry]:
-    """Return the marked cells of a grid over a window, as polygons in the sheet's pixels."""
+    """Return the marked cells of a grid over a window, as polygons in the image's pixels."""
     left, top, right, bottom = window
     rows, columns = is_marked.shape
-    to_sheet = Affine.translation(left, top) @ Affine.scale((right - left) / columns, (bottom - top) / rows)
-    shapes = rasterio.features.shapes(is_marked.view(np.uint8), is_marked, transform=to_sheet)
+    to_image = Affine.translation(left, top) @ Affine.scale((right - left) / columns, (bottom - top) / rows)
+    shapes = rasterio.features.shapes(is_marked.view(np.uint8), is_marked, transform=to_image)
     return [shapely.geometry.shape(one) for one, _ in shapes]

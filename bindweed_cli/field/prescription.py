@@ -11,7 +11,7 @@ import shapely
 
 from bindweed_cli.core.errors import notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.field.ground import WGS84, polygons, reproject
+from bindweed_cli.field.geometry import WGS84, polygons, reproject
 from bindweed_cli.field.isoxml import Grid, treated_cells, write_task
 from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent, decode
 from bindweed_cli.field.survey_files import Gallery, read_facts, read_pictures

@@ -1,4 +1,4 @@
-"""Plants that several overlapping sheets show.
+"""Plants that several overlapping images show.
 
 GPS puts neighbouring photos metres apart from where they belong, which is more than the gap between plants.
 So each pair is first laid together by the texture of its ground.
@@ -15,11 +15,11 @@ import shapely
 from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.field.drone_photos import DronePhoto
 from bindweed_cli.field.findings import Findings, Plants
-from bindweed_cli.field.ground import Geometry, Local
-from bindweed_cli.field.sheets import Sheet
+from bindweed_cli.field.geo_images import GeoImage
+from bindweed_cli.field.geometry import Geometry, Local
 from bindweed_cli.imaging.images import Image, read_small, size_of
 
-_NEIGHBOURS = 8  # of the earlier sheets, the nearest
+_NEIGHBOURS = 8  # of the earlier images, the nearest
 _SAME_PLANT_M = 0.2
 _SIDE, _LANDMARKS, _LEAST_MATCHES = 1000, 1000, 12
 _VOTERS, _STEPS = 50, 50
@@ -33,16 +33,16 @@ class _Landmarks(NamedTuple):
 
 
 def without_repeats(found: Sequence[Findings], place: Local) -> Plants:
-    """List each plant once: as a sheet that holds all of it shows it, and with its best score."""
+    """List each plant once: as an image that holds all of it shows it, and with its best score."""
     plants = np.concatenate([one.plants for one in found])
     starts = np.cumsum([0, *(len(one.plants) for one in found)])
     identities = np.arange(len(plants))
-    footprints = np.array([one.sheet.footprint(place) for one in found])
+    footprints = np.array([one.image.footprint(place) for one in found])
     neighbours, centres = shapely.STRtree(footprints), shapely.centroid(footprints)
 
     @cache
     def landmarks(index: int) -> _Landmarks | None:
-        return _landmarks(found[index].sheet, place)
+        return _landmarks(found[index].image, place)
 
     for later, ours in enumerate(found):
         earlier = [one for one in neighbours.query(footprints[later], "intersects") if one < later]
@@ -64,22 +64,22 @@ def without_repeats(found: Sequence[Findings], place: Local) -> Plants:
 
 
 def _is_cut(plants: Plants, found: Sequence[Findings]) -> Floats:
-    sizes = np.array([one.sheet.size for one in found])[plants["sheet"]]
+    sizes = np.array([one.image.size for one in found])[plants["image"]]
     return (plants["box"][:, :2] < 2).any(axis=1) | (plants["box"][:, 2:] > sizes - 2).any(axis=1)
 
 
-def _landmarks(sheet: Sheet, place: Local) -> _Landmarks | None:
-    if not isinstance(sheet, DronePhoto):  # a mosaic's photos were laid together when it was made
+def _landmarks(image: GeoImage, place: Local) -> _Landmarks | None:
+    if not isinstance(image, DronePhoto):  # a mosaic's photos were laid together when it was made
         return None
-    grey = cv2.cvtColor(read_small(sheet.path, _SIDE), cv2.COLOR_BGR2GRAY)
+    grey = cv2.cvtColor(read_small(image.path, _SIDE), cv2.COLOR_BGR2GRAY)
     corners, looks = cv2.ORB.create(_LANDMARKS, nlevels=2, edgeThreshold=16, fastThreshold=8).detectAndCompute(
         grey, None
     )
     if len(corners) < _LEAST_MATCHES:
         return None
-    scale = np.divide(sheet.size, size_of(grey))
-    points = sheet.locate((np.array([corner.pt for corner in corners]) + 0.5) * scale, place.crs)
-    return _Landmarks(points, looks, (scale * sheet.mm_per_pixel).max() / 1000)
+    scale = np.divide(image.size, size_of(grey))
+    points = image.locate((np.array([corner.pt for corner in corners]) + 0.5) * scale, place.crs)
+    return _Landmarks(points, looks, (scale * image.mm_per_pixel).max() / 1000)
 
 
 def _by_landmarks(ours: _Landmarks | None, theirs: _Landmarks | None) -> Floats | None:
@@ -102,7 +102,7 @@ def _by_landmarks(ours: _Landmarks | None, theirs: _Landmarks | None) -> Floats 
 def _by_plants(ours: Findings, theirs: Findings, common: Geometry) -> Floats:
     """Without texture to go by, take the shift that lays most plants of the common ground on one another."""
     first, second = (one.plants["point"][shapely.intersects_xy(common, one.plants["point"])] for one in (ours, theirs))
-    voters, reach = first[:: len(first) // _VOTERS + 1], ours.sheet.position_error_m
+    voters, reach = first[:: len(first) // _VOTERS + 1], ours.image.position_error_m
     rows, others = shapely.STRtree(shapely.points(second)).query(shapely.points(voters), "dwithin", reach)
     shifts = second[others] - voters[rows]
     cells = (shifts / reach * _STEPS).round().astype(int) + _STEPS

@@ -18,7 +18,7 @@ from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_json
 from bindweed_cli.core.names import Names
-from bindweed_cli.field.ground import WGS84, Geometry, Local, polygons, reproject
+from bindweed_cli.field.geometry import WGS84, Geometry, Local, polygons, reproject
 from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent
 from bindweed_cli.field.vectors import write_features
 from bindweed_cli.reports import pages

@@ -22,13 +22,13 @@ from bindweed_cli.field.bands import Bands
 from bindweed_cli.field.boundaries import read_field
 from bindweed_cli.field.drone_photos import DronePhoto, open_photo
 from bindweed_cli.field.findings import Findings, join
-from bindweed_cli.field.ground import Geometry, Local, area_of
+from bindweed_cli.field.geo_images import GeoImage
+from bindweed_cli.field.geometry import Geometry, Local, area_of
 from bindweed_cli.field.maps import Extent
 from bindweed_cli.field.mosaics import open_mosaic
 from bindweed_cli.field.pictures import Overview, take_pictures
 from bindweed_cli.field.pieces import PIECES, Piece, Task, WindowWork
 from bindweed_cli.field.repeats import without_repeats
-from bindweed_cli.field.sheets import Sheet
 from bindweed_cli.field.survey_files import FILES, Facts, Survey, write_survey
 
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
@@ -65,25 +65,25 @@ def survey(
     names = detector.names
     threshold = detector.record.threshold if settings.threshold is None else settings.threshold
     weeds = class_numbers(settings.weeds or (["weed"] if "weed" in names else names), names)
-    sheets = _open_sheets(list(list_sources(sources, out)), settings)
-    place = sheets[0].place
-    footprints = area_of([sheet.footprint(place) for sheet in sheets])
+    images = _open_images(list(list_sources(sources, out)), settings)
+    place = images[0].place
+    footprints = area_of([image.footprint(place) for image in images])
     field = _field(settings.boundary, footprints, place)
     overview = Overview(Extent.around(footprints if field is None else field.intersection(footprints)), place)
     plans = []
-    for sheet in sheets:
-        tiling, scale = _tiling(sheet, detector, settings.mm_per_pixel)
-        plans.append((tiling, list(_tasks(sheet, tiling, scale, overview, field))))
+    for image in images:
+        tiling, scale = _tiling(image, detector, settings.mm_per_pixel)
+        plans.append((tiling, list(_tasks(image, tiling, scale, overview, field))))
     tasks = [task for _, own in plans for task in own]
 
-    versions = [(sheet, os.path.getsize(sheet.path), os.path.getmtime(sheet.path)) for sheet in sheets]
+    versions = [(image, os.path.getsize(image.path), os.path.getmtime(image.path)) for image in images]
     folder = OutputFolder(out, "survey", f"{detector.checksum} {threshold} {versions} {[task[1:] for task in tasks]}")
     folder.claim(FILES)
     pieces = progress(_pieces(WindowWork(detector, threshold), tasks, folder, settings.cluster), len(tasks))
     found = []
     for number, (tiling, own_tasks) in enumerate(plans):
         own = list(islice(pieces, len(own_tasks)))
-        found.append(join(number, sheets[number], tiling, own, place, field))
+        found.append(join(number, images[number], tiling, own, place, field))
         overview.add(own_tasks, own)
     next(pieces, None)  # lets a progress bar finish
 
@@ -95,18 +95,18 @@ def survey(
     return facts
 
 
-def _open_sheets(paths: Sequence[str], settings: SurveySettings) -> list[Sheet]:
-    sheets: list[Sheet] = [
+def _open_images(paths: Sequence[str], settings: SurveySettings) -> list[GeoImage]:
+    images: list[GeoImage] = [
         open_mosaic(path, settings.bands) or open_photo(path, settings.height_m, settings.heading) for path in paths
     ]
-    zeroed = sum(isinstance(sheet, DronePhoto) and not sheet.has_gimbal_angles for sheet in sheets)
+    zeroed = sum(isinstance(image, DronePhoto) and not image.has_gimbal_angles for image in images)
     if zeroed:
         facing = "the way of the aircraft's yaw" if settings.heading is None else "--heading"
         notes.warning(
             f"The gimbal's angles are all zero in {plural(zeroed, 'photo')}, so the camera is taken to look "
             f"straight down, with its top edge facing {facing}."
         )
-    return sheets
+    return images
 
 
 def _field(boundary: Path | None, footprints: Geometry, place: Local) -> Geometry | None:
@@ -118,8 +118,8 @@ def _field(boundary: Path | None, footprints: Geometry, place: Local) -> Geometr
     return allowed
 
 
-def _tiling(sheet: Sheet, detector: Detector, mm_per_pixel: float | None) -> tuple[Tiling, Floats]:
-    """Cut a sheet into windows, and say by how much to enlarge them for the model, across and down."""
+def _tiling(image: GeoImage, detector: Detector, mm_per_pixel: float | None) -> tuple[Tiling, Floats]:
+    """Cut an image into windows, and say by how much to enlarge them for the model, across and down."""
     mm_per_pixel = mm_per_pixel or detector.record.mm_per_pixel
     if not mm_per_pixel:
         raise BindweedError(
@@ -127,23 +127,25 @@ def _tiling(sheet: Sheet, detector: Detector, mm_per_pixel: float | None) -> tup
             "the width of ground in one of its training photos, in mm, "
             f"divided by {max(detector.record.size)}, the network's size."
         )
-    scale = sheet.mm_per_pixel / mm_per_pixel
+    scale = image.mm_per_pixel / mm_per_pixel
     scale[np.abs(scale - 1) < _NEAR_ENOUGH] = 1
     if scale.max() > _MOST_ENLARGEMENT:
         raise BindweedError(
-            f"{sheet.path} has pixels of {sheet.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
+            f"{image.path} has pixels of {image.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
             f"{mm_per_pixel:.3g} mm: weeds would be missed. Fly lower, or train a model at this scale."
         )
     overlap = round(_OVERLAP * max(detector.record.size))
-    return Tiling.over(sheet.size, float(scale.max()), detector.record, overlap), scale
+    return Tiling.over(image.size, float(scale.max()), detector.record, overlap), scale
 
 
-def _tasks(sheet: Sheet, tiling: Tiling, scale: Floats, overview: Overview, field: Geometry | None) -> Iterator[Task]:
-    scales = np.array([scale, np.minimum(scale, sheet.mm_per_pixel / 1000 / overview.extent.pixel_m)])
+def _tasks(
+    image: GeoImage, tiling: Tiling, scale: Floats, overview: Overview, field: Geometry | None
+) -> Iterator[Task]:
+    scales = np.array([scale, np.minimum(scale, image.mm_per_pixel / 1000 / overview.extent.pixel_m)])
     for window in tiling.windows:
         sizes = np.maximum(1, np.subtract(window[2:], window[:2]) * scales).round().astype(int).tolist()
-        is_in_field = field is None or field.intersects(shapely.polygons(sheet.corners(window, overview.place.crs)))
-        yield Task(sheet, window, tuple(sizes[0]), tuple(sizes[1]), is_in_field)
+        is_in_field = field is None or field.intersects(shapely.polygons(image.corners(window, overview.place.crs)))
+        yield Task(image, window, tuple(sizes[0]), tuple(sizes[1]), is_in_field)
 
 
 def _pieces(work: WindowWork, tasks: Sequence[Task], out: OutputFolder, cluster: str | None) -> Iterator[Piece]:
@@ -164,13 +166,13 @@ def _pieces(work: WindowWork, tasks: Sequence[Task], out: OutputFolder, cluster:
 
 
 def _survey_of(found: Sequence[Findings], place: Local) -> Survey:
-    """Join the sheets' findings, unless they cannot be trusted."""
+    """Join the images' findings, unless they cannot be trusted."""
     seen = area_of([one.seen for one in found])
     if seen.is_empty:
         raise BindweedError(
-            f"{found[0].sheet.path} shows no ground: all of it is empty, masked, black, grey or in false colour."
+            f"{found[0].image.path} shows no ground: all of it is empty, masked, black, grey or in false colour."
         )
-    once = seen.area / sum(one.seen.area for one in found)  # overlapping sheets show the same vegetation
+    once = seen.area / sum(one.seen.area for one in found)  # overlapping images show the same vegetation
     vegetation = once * sum(one.vegetation_m2 for one in found)
     unexplained = once * sum(one.unexplained_m2 for one in found)
     if unexplained > max(_MOST_UNEXPLAINED * vegetation, _BARE * seen.area):
@@ -180,5 +182,5 @@ def _survey_of(found: Sequence[Findings], place: Local) -> Survey:
             "If not, check --mm-per-pixel and --thresh, or train a model on this field."
         )
     patches = np.concatenate([one.patches for one in found])
-    error = max(one.sheet.position_error_m for one in found)
+    error = max(one.image.position_error_m for one in found)
     return Survey(place, without_repeats(found, place), seen, patches, vegetation, unexplained, error)

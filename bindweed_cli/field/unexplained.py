@@ -9,7 +9,7 @@ import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.detect.tiling import Tiling
-from bindweed_cli.field.ground import Geometry
+from bindweed_cli.field.geometry import Geometry
 from bindweed_cli.field.maps import decode
 from bindweed_cli.field.pieces import Piece, outlines
 from bindweed_cli.imaging.images import Image
@@ -21,7 +21,7 @@ _SPECK = 0.5  # cells' worth of green; less is noise
 def find_unexplained(
     tiling: Tiling, pieces: Sequence[Piece], xyxy: Floats, is_counted: Callable[[Floats], Flags] | None
 ) -> tuple[Geometry, float, float]:
-    """Return the patches, the area of all clear vegetation and that of the unexplained, in a sheet's pixels."""
+    """Return the patches, the area of all clear vegetation and that of the unexplained, in an image's pixels."""
     xyxy = xyxy + np.tile(xyxy[:, 2:] - xyxy[:, :2], 2) * (-1, -1, 1, 1) * _MARGIN
     boxes = shapely.STRtree(shapely.box(*xyxy.T))
     patches, vegetation, unexplained = [], 0.0, 0.0

@@ -13,7 +13,7 @@ from pyproj.exceptions import ProjError
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_json
-from bindweed_cli.field.ground import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
+from bindweed_cli.field.geometry import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
 
 _SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".fgb", ".zip")
 _FARTHEST_KM = 50
@@ -22,15 +22,21 @@ _KM_PER_DEGREE = 111.2
 
 @dataclass(frozen=True)
 class Features:
-    """Features in WGS 84, with their attributes by lower-case name."""
+    """Features in WGS 84, with an array for each attribute."""
 
     title: str  # the file, and the layer if it has several
     shapes: Geometry
     columns: dict[str, Any]
 
+    def column(self, name: str) -> Any:
+        """Return an attribute in any letter case, or None."""
+        return next((values for key, values in self.columns.items() if key.lower() == name), None)
+
     def describe(self, index: int) -> str:
-        name = self.columns["name"][index] if "name" in self.columns else None
-        return f"{self.title}: feature {index + 1}" + (f" ({name})" if name else "")
+        names = self.column("name")
+        return f"{self.title}: feature {index + 1}" + (
+            f" ({names[index]})" if names is not None and names[index] else ""
+        )
 
     def refuse(self, is_faulty: Flags, fault: str) -> None:
         """Stop at the first faulty feature."""
@@ -80,7 +86,7 @@ def _read_layer(path: Path, index: int, title: str) -> Features:
         shapes = reproject_shape(shapely.from_wkb(stored, on_invalid="fix"), meta["crs"], WGS84)
     except (ProjError, shapely.GEOSException):
         raise BindweedError(f"{title} has coordinates that are tied to no place. Save it again in WGS 84.") from None
-    layer = Features(title, shapes, dict(zip(map(str.lower, meta["fields"]), columns, strict=True)))
+    layer = Features(title, shapes, dict(zip(meta["fields"], columns, strict=True)))
     corners = shapely.get_num_coordinates(shapes)
     is_cut = corners == 0
     if path.suffix.lower() in (".geojson", ".json"):

@@ -11,7 +11,7 @@ import shapely
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.field.boundaries import Field, read_field
-from bindweed_cli.field.ground import Geometry, area_of, polygons
+from bindweed_cli.field.geometry import Geometry, area_of, polygons
 from bindweed_cli.field.survey_files import PLANTS, SEEN, UNEXPLAINED, Facts
 from bindweed_cli.field.vectors import Features, read_layers
 
@@ -79,10 +79,10 @@ def _read(path: Path) -> Features:
 
 def _marks(plants: Features, field: Field, classes: Sequence[str], known: Sequence[str]) -> tuple[Marks, Marks]:
     """Return the plants to spray, and the others."""
-    if "class" not in plants.columns:
+    if plants.column("class") is None:
         raise BindweedError(f"{plants.title} has no `class` attribute.")
     plants.check_near(field.place)
-    written = [str(name or "").strip().casefold() for name in plants.columns["class"]]
+    written = [str(name or "").strip().casefold() for name in plants.column("class")]
     plants.refuse(np.array(written, str) == "", "has no class, so it may be a weed. Give it one, or delete it.")
     wanted, of_model = {name.casefold() for name in classes}, {name.casefold() for name in known}
     present = of_model | set(written)

@@ -20,7 +20,7 @@ from field_samples import (
 from samples import ROOT, write
 
 from bindweed_cli.field.boundaries import Field
-from bindweed_cli.field.ground import Local
+from bindweed_cli.field.geometry import Local
 from bindweed_cli.field.isoxml import GRID_FILE, Grid, write_task
 
 FIELD = shapely.box(0, 0, 40, 20)

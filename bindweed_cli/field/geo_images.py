@@ -1,4 +1,4 @@
-"""A picture whose place on the ground is known."""
+"""A georeferenced image: a mosaic, or a drone's photo."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +8,13 @@ import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.detect.tiling import Window
-from bindweed_cli.field.ground import WGS84, Geometry, Local, reproject
+from bindweed_cli.field.geometry import WGS84, Geometry, Local, reproject
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
 
 
 @dataclass(frozen=True, eq=False)
-class Sheet:
+class GeoImage:
     path: str
     size: Size
     to_crs: Floats  # 3 by 3, from pixels. A tilted photo needs the last row.
@@ -22,8 +22,12 @@ class Sheet:
     position_error_m: float  # what is usual without RTK or ground control
 
     def locate(self, pixels: Floats, crs: str = WGS84) -> Floats:
-        scaled = pixels @ self.to_crs[:, :2].T + self.to_crs[:, 2]
-        return reproject(scaled[:, :2] / scaled[:, 2:], self.crs, crs)
+        """Return the coordinates of (n, 2) pixels."""
+        return reproject(_project(pixels, self.to_crs), self.crs, crs)
+
+    def to_pixels(self, shape: Geometry, crs: str = WGS84) -> Geometry:
+        to_pixels = np.linalg.inv(self.to_crs)
+        return shapely.transform(shape, lambda points: _project(reproject(points, crs, self.crs), to_pixels))
 
     def corners(self, window: Window, crs: str) -> Floats:
         """Locate a window's corners, clockwise from its top left."""
@@ -46,3 +50,8 @@ class Sheet:
     def read(self, window: Window, size: Size) -> tuple[Image, Flags] | None:
         """Return a window's BGR bytes at `size`, and where they show ground. None if none do."""
         raise NotImplementedError
+
+
+def _project(points: Floats, matrix: Floats) -> Floats:
+    scaled = points @ matrix[:, :2].T + matrix[:, 2]
+    return scaled[:, :2] / scaled[:, 2:]

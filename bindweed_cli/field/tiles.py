@@ -1,0 +1,121 @@
+"""Overlapping tiles over a georeferenced image, read at a model's ground scale."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+
+import numpy as np
+import rasterio.features
+import shapely
+from affine import Affine
+
+from bindweed_cli.core.boxes import Boxes, Flags, Floats
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.detect.tiling import Tiling, Window
+from bindweed_cli.field.geo_images import GeoImage
+from bindweed_cli.field.geometry import Geometry
+from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.record import Record
+
+_MOST_ENLARGEMENT = 4
+_NEAR_ENOUGH = 0.05  # resampling by less would only blur
+_OVERLAP = 0.25  # of the network's side; a larger plant is joined from its parts
+
+
+@dataclass(frozen=True)
+class Tile:
+    image: GeoImage
+    window: Window  # in the image's pixels
+    core: tuple[float, ...]  # the window less half of each overlap, so no ground is in two cores
+    size: Size  # at the model's ground scale
+
+    def read(self, *, needs_colour: bool = True) -> tuple[Image, Flags] | None:
+        """Return BGR bytes, and which of them show ground. None if none do."""
+        return self.image.read(self.window, self.size)
+
+    def to_image(self, size: Size) -> Affine:
+        """Return the transform from a grid of this size over the tile to the image's pixels."""
+        left, top, right, bottom = self.window
+        return Affine.translation(left, top) @ Affine.scale((right - left) / size[0], (bottom - top) / size[1])
+
+    def mask(self, area: Geometry, size: Size | None = None) -> Flags:
+        """Mark the core's pixels, or the cells of a grid of `size`, that lie in an area of the image's pixels."""
+        size = size or self.size
+        part = shapely.clip_by_rect(area, *self.core)
+        if part.is_empty:
+            return np.zeros(size[::-1], bool)
+        return rasterio.features.geometry_mask([part], size[::-1], self.to_image(size), invert=True)
+
+    @property
+    def pixel_m2(self) -> float:
+        return float(self.to_image(self.size).determinant * self.image.mm_per_pixel.prod() / 1e6)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    image: GeoImage
+    tiling: Tiling
+    origin: tuple[int, int]  # the tiling's top left corner, in the image's pixels
+    scale: Floats  # the model's pixels for each of the image's, across and down
+
+    @staticmethod
+    def over(image: GeoImage, record: Record, area: Geometry | None = None) -> "Tiles":
+        """Plan tiles over the whole image, or over an area of its pixels with a margin for plants on its edge."""
+        scale, overlap = _scale(image, record), round(_OVERLAP * max(record.size))
+        start, end = np.zeros(2, int), np.array(image.size)
+        if area is not None:
+            lowest, highest = np.reshape(area.bounds, (2, 2))
+            unit = record.stride / scale  # on the network's own grid, neighbouring areas show a plant alike
+            start = ((lowest - overlap / scale) // unit * unit).round().clip(0, end - 1).astype(int)
+            end = np.ceil(highest + overlap / scale).clip(start + 1, end).astype(int)
+        tiling = Tiling.over(tuple((end - start).tolist()), float(scale.max()), record, overlap)
+        return Tiles(image, tiling, tuple(start.tolist()), scale)
+
+    def __iter__(self) -> Iterator[Tile]:
+        cores = product(_core_spans(self.tiling.rows), _core_spans(self.tiling.columns))
+        shift = np.tile(self.origin, 2)
+        for window, ((top, bottom), (left, right)) in zip(self.tiling.windows, cores, strict=True):
+            size = np.maximum(1, np.subtract(window[2:], window[:2]) * self.scale).round().astype(int)
+            places = (shift + window, shift + np.array([left, top, right, bottom]), size)
+            yield Tile(self.image, *(tuple(one.tolist()) for one in places))
+
+    def merge(self, found: Sequence[Boxes]) -> Boxes:
+        """Join each tile's boxes, in its own fractions, into the image's: every plant once, and whole."""
+        boxes = self.tiling.merge(found)
+        return replace(boxes, xyxy=(boxes.pixels(*self.tiling.size) + self.origin * 2) / (self.image.size * 2))
+
+
+def _core_spans(spans: Sequence[tuple[int, int]]) -> list[tuple[float, float]]:
+    middles = [(first[1] + second[0]) / 2 for first, second in pairwise(spans)]
+    return list(pairwise([spans[0][0], *middles, spans[-1][1]]))
+
+
+def _scale(image: GeoImage, record: Record) -> Floats:
+    if not record.mm_per_pixel:
+        raise BindweedError(
+            "The model does not record its ground scale, and at the wrong one it misses plants. Give --mm-per-pixel: "
+            "the width of ground in one pixel of the photos that it was trained on."
+        )
+    scale = image.mm_per_pixel / record.mm_per_pixel
+    scale[np.abs(scale - 1) < _NEAR_ENOUGH] = 1
+    if scale.max() > _MOST_ENLARGEMENT:
+        raise BindweedError(
+            f"{image.path} has pixels of {image.mm_per_pixel.max():.3g} mm, far too coarse for a model that works at "
+            f"{record.mm_per_pixel:.3g} mm: weeds would be missed. Fly lower, or train a model at this scale."
+        )
+    return scale
+
+
+def with_ground_scale(record: Record, mm_per_pixel: float | None, photo_size: Size | None) -> Record:
+    """Return a record for training photos of this ground scale and size, as `train --mm-per-pixel` would store it."""
+    if not mm_per_pixel or (mm_per_pixel == record.mm_per_pixel and not photo_size):
+        return record
+    if not photo_size:
+        raise BindweedError(
+            "--mm-per-pixel is the ground scale of the model's training photos, and the model does not record their "
+            f"size. Give it with --photo-size WxH. For a scale per pixel of the network, give {max(record.size)}."
+        )
+    scale = mm_per_pixel * float(np.sqrt(np.prod(photo_size) / np.prod(record.working_size(photo_size))))
+    notes.info(f"The network sees its training photos at {scale:.3g} mm a pixel.")
+    return replace(record, mm_per_pixel=scale)
