@@ -35,6 +35,8 @@ def through_another_camera(image: Image, rng: Generator) -> Image:
     elif focus < 0.55:
         image = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.5, 1.6))
     image = _exposed(image, rng)
+    if rng.random() < 0.3:
+        image = _noisy(image, rng)
     if rng.random() < 0.15:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 90))]
         image = np.asarray(cv2.imdecode(cv2.imencode(".jpg", image, quality)[1], cv2.IMREAD_COLOR))
@@ -48,6 +50,15 @@ def other_leaves(rng: Generator) -> Floats:
     return np.eye(3) + np.outer(shift, _EXCESS_GREEN)
 
 
+def stained(image: Image, rng: Generator) -> Image:
+    """Tint the ground in soft patches, as moss, damp and a lens's shading do. Colour alone must not mean a leaf."""
+    cells = int(log_uniform(rng, 2, 14))
+    patches = cv2.resize(rng.normal(0.2, 0.6, (cells, cells)), (64, 64), interpolation=cv2.INTER_CUBIC)
+    share = cv2.resize(patches.clip(0, 1).astype(np.float32), size_of(image))
+    tint = np.array([rng.uniform(0.55, 1), 1, rng.uniform(0.8, 1)]) * rng.uniform(0.65, 1.1)
+    return cv2.blendLinear(cv2.transform(image, np.diag(tint)), image, share, 1 - share)
+
+
 def _colours(rng: Generator) -> Floats:
     saturation, hue = log_uniform(rng, 0.6, 1.6), np.radians(rng.uniform(-10, 10))
     return _GREY + saturation * (np.cos(hue) * (np.eye(3) - _GREY) + np.sin(hue) * _TURN_ABOUT_GREY)
@@ -57,7 +68,17 @@ def _exposed(image: Image, rng: Generator) -> Image:
     gamma, contrast = log_uniform(rng, 0.65, 1.5), log_uniform(rng, 0.7, 1.6)
     middle = (np.mean(cv2.mean(image)[:3]) / 255) ** gamma
     gain = log_uniform(rng, 0.2, 0.7) if rng.random() < 0.3 else log_uniform(rng, 0.7, 1.45)
-    return _toned(image, gamma, contrast * gain * rng.uniform(0.91, 1.09, 3), middle * (1 / contrast - 1))
+    cast = np.exp(rng.normal(0, 0.14 if rng.random() < 0.3 else 0.05, 3))
+    return _toned(image, gamma, contrast * gain * cast, middle * (1 / contrast - 1))
+
+
+def _noisy(image: Image, rng: Generator) -> Image:
+    """Add a sensor's noise, in grains of up to three pixels. A bright picture can bear more of it."""
+    grain, channels = log_uniform(rng, 1, 3), rng.choice((1, 3, 3))
+    deviation = log_uniform(rng, 0.15, 1) * min(14, 2 + cv2.mean(image)[1] / 6)
+    noise = rng.standard_normal((*(int(side / grain) for side in image.shape[:2]), channels), np.float32)
+    noise = cv2.resize(noise * deviation, size_of(image))
+    return cv2.add(image, noise if channels == 3 else cv2.merge([noise] * 3), dtype=cv2.CV_8U)
 
 
 def _toned(image: Image, gamma: float, gains: Floats, lift: float = 0) -> Image:

@@ -14,8 +14,8 @@ from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_p
 
 _MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
 _PLACING_TRIES = 12
-_MOST_LITTER = 3
-_FAINT_SHARE = 0.55
+_MOST_LITTER = 8
+_FAINT_SHARE = 0.4
 
 
 class Sun(NamedTuple):
@@ -72,7 +72,7 @@ def scatter_litter(scene: Scene, sun: Sun, rng: Generator) -> None:
     """Lay stones and straws on bare soil, so that an edge with a shadow does not pass for a plant."""
     frame = np.array(size_of(scene.pixels))
     for _ in range(rng.integers(_MOST_LITTER + 1)):
-        side = int(log_uniform(rng, 6, min(50, frame.min() / 2)))
+        side = int(log_uniform(rng, 6, min(70, frame.min() / 2)))
         left, top = corner = rng.integers(frame - side)
         if intersection(np.append(corner, corner + side) / (*frame, *frame), scene.boxes.xyxy).any():
             continue
@@ -81,9 +81,11 @@ def scatter_litter(scene: Scene, sun: Sun, rng: Generator) -> None:
         opacity = np.zeros((side, side), np.uint8)
         cv2.fillConvexPoly(opacity, cv2.convexHull(points.astype(np.int32)), (255,), cv2.LINE_AA)
         ground, brown = scene.pixels[top : top + side, left : left + side], rng.uniform(-0.1, 0.5)
-        tint = np.array([[1 - brown], [1 - 0.4 * brown], [1]])
-        stone = cv2.transform(ground, tint * (0.15, 0.15, 0.15, rng.uniform(20, 210)))
-        _blend(ground, stone, opacity, sun, side)
+        tint = np.array([[1 - brown], [1 - rng.uniform(0, 0.5) * brown], [1]])
+        texture = rng.uniform(0.05, 0.35)
+        stone = cv2.transform(ground, tint * (texture, texture, texture, rng.uniform(10, 230)))
+        soft = cv2.GaussianBlur(opacity, (5, 5), log_uniform(rng, 0.3, 1.5))
+        _blend(ground, stone, soft, sun._replace(darkness=sun.darkness * rng.random()), side)
 
 
 def _bent(moved: Moved, side: float, rng: Generator) -> Moved:

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, SupportsInt
+from typing import Any, NamedTuple, SupportsInt
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bindweed_cli.core.boxes import Boxes, Floats, area
+from bindweed_cli.datasets.dataset import UNKNOWN
 from bindweed_cli.imaging.images import Image, resize, size_of
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.imaging.vegetation import Mask
+from bindweed_cli.imaging.vegetation import Mask, pixel_boxes
 from bindweed_cli.model.fitting import PADDING_GREY
 from bindweed_cli.synth.plants import Plant
 
 LEAST_VISIBLE = 0.25
 """A plant with less than this share left in view loses its label."""
 _ALWAYS_VISIBLE = 48**2  # pixels of box: a corner of a large plant is still a plant
+_MOSTLY, _LEAST_LEAF = 0.85, 12  # a share of a box; pixels
 _RIM = 4
 _FLIP_CODES = {1: 1, 2: 0, 3: -1}
 
@@ -65,11 +67,9 @@ def view(original: Scene, size: Size, corner: Floats, zoom: Floats, turn: Suppor
             xyxy[:, :, axis] = 1 - xyxy[:, ::-1, axis]
     if bits & 4:
         xyxy = xyxy[:, :, ::-1]
-    return Scene(
-        placed(original.pixels, resize, PADDING_GREY),
-        _in_view(Boxes(xyxy.reshape(-1, 4), boxes.classes, boxes.scores), (0, 0, 1, 1), size),
-        mask=None if original.mask is None else placed(original.mask, _nearest, 0),
-    )
+    mask = None if original.mask is None else placed(original.mask, _nearest, 0)
+    in_view = _in_view(Boxes(xyxy.reshape(-1, 4), boxes.classes, boxes.scores), (0, 0, 1, 1), size, mask)
+    return Scene(placed(original.pixels, resize, PADDING_GREY), in_view, mask=mask)
 
 
 def _nearest(mask: Image, size: Size) -> Image:
@@ -85,15 +85,40 @@ def collage(parts: Sequence[tuple[Scene, tuple[int, int, int, int]]]) -> Scene:
         pixels[top:bottom, left:right] = scene.pixels[top:bottom, left:right]
         if mask is not None and scene.mask is not None:
             mask[top:bottom, left:right] = scene.mask[top:bottom, left:right]
-        boxes.append(_in_view(scene.boxes, np.divide((left, top, right, bottom), size * 2), size))
+        boxes.append(_in_view(scene.boxes, np.divide((left, top, right, bottom), size * 2), size, scene.mask))
     return Scene(pixels, Boxes.merge(boxes), mask=mask)
 
 
-def _in_view(boxes: Boxes, region: ArrayLike, size: Size) -> Boxes:
+def mosaic(rows: Sequence[Sequence[Scene]], side: int) -> Scene:
+    """Lay square scenes of one size side by side, and keep `side` pixels from the top left."""
+    cell = len(rows[0][0].pixels)
+    boxes = [
+        replace(scene.boxes, xyxy=(scene.boxes.xyxy + (column, row) * 2) * cell / side)
+        for row, scenes in enumerate(rows)
+        for column, scene in enumerate(scenes)
+    ]
+
+    def joined(part: Callable[[Scene], Any]) -> Image:
+        return np.vstack([np.hstack([part(scene) for scene in scenes]) for scenes in rows])[:side, :side].copy()
+
+    mask = None if rows[0][0].mask is None else joined(lambda scene: scene.mask)
+    in_view = _in_view(Boxes.merge(boxes), (0, 0, 1, 1), (side, side), mask)
+    return Scene(joined(lambda scene: scene.pixels), in_view, mask=mask)
+
+
+def _in_view(boxes: Boxes, region: ArrayLike, size: Size, mask: Image | None) -> Boxes:
+    """Clip boxes to a region. With a mask, a box that was cut shrinks to the leaves that are left, or goes."""
     low, high = np.tile(np.reshape(region, (2, 2)), 2)
     clipped = boxes.xyxy.clip(low, high)
     inside = area(clipped)
     kept = (inside > LEAST_VISIBLE * area(boxes.xyxy)) | (inside * size[0] * size[1] > _ALWAYS_VISIBLE)
+    if mask is not None:
+        cut = np.flatnonzero(kept & (inside < _MOSTLY * area(boxes.xyxy)))
+        for row, (left, top, right, bottom) in zip(cut, pixel_boxes(replace(boxes, xyxy=clipped)[cut], mask), strict=True):
+            window = np.s_[top:bottom, left:right]
+            leaves = (mask[window] == boxes.classes[row] + 1) | (mask[window] == UNKNOWN)
+            clipped[row] = extent(leaves.view(np.uint8), window, size_of(mask))
+            kept[row] = np.count_nonzero(leaves) >= _LEAST_LEAF
     return replace(boxes, xyxy=clipped)[kept]
 
 

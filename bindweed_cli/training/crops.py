@@ -1,40 +1,36 @@
 """Training crops: small windows at the scale used for detection, with plants pasted on the fly."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.synth.camera import log_uniform, other_leaves, relit, through_another_camera
+from bindweed_cli.synth.camera import log_uniform, other_leaves, relit, stained, through_another_camera
 from bindweed_cli.synth.field import FieldRecipe, variety, weighted
 from bindweed_cli.synth.originals import Originals
-from bindweed_cli.synth.scene import Scene, collage, view
+from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 
 _NEAR_A_PLANT = 0.7
 _SEAMED = 0.2
-_MOST_DRAFTED = 0.5
-_ABROAD = 0.25  # of crops, which look like another field's
-_ABROAD_WITH_LENDERS = 0.65
-_BORROWED_GROUND = 0.6  # of those
-_ROOMY_SIDE = 448  # lenders' plants come in any size, and a large one that is never seen whole gets a low score
+_RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.25, 0.7  # the share of crops with domain randomisation
+_MOSAIC, _AUXILIARY_GROUND, _EMPTY = 0.15, 0.5, 0.02  # shares of those, with auxiliary sets
+_LARGE_CROP = 448  # auxiliary plants come in any size, and a large one that is never seen whole gets a low score
+_ROOM_PER_PLANT = 34  # pixels a side in a mosaic, whose boxes would otherwise outnumber the rest of the batch
+_LEAST_BOX = 6  # pixels; from farther away a plant is no more than green ground
 
 
-class _Windows:
-    """Windows on one set's photos, most of them around a plant, with rare classes favoured."""
+class _Ground(NamedTuple):
+    """The photos of a set in which every plant is labelled."""
 
-    def __init__(self, store: PhotoStore) -> None:
-        self._originals, self._count = Originals(store), len(store)
-        self._labels = labels = store.dataset.labels
-        rarity = np.maximum(store.dataset.class_counts, 1)[labels.classes] ** -0.5 * np.where(labels.crowd, 1e-6, 1)
-        self._plant_odds = np.cumsum(rarity / rarity.sum())
+    originals: Originals
+    photos: Sequence[int]
 
-    def window(self, rng: Generator, side: int, zoom: float, with_mask: bool) -> Scene:
-        labels, photo, centre = self._labels, int(rng.integers(self._count)), None
-        if rng.random() < _NEAR_A_PLANT:
-            row = min(int(np.searchsorted(self._plant_odds, rng.random())), len(labels) - 1)
-            photo, centre = int(labels.photos[row]), (labels.xyxy[row, :2] + labels.xyxy[row, 2:]) / 2
-        return _window(self._originals.scene(photo, with_mask), side, zoom, centre, rng)
+    def pick(self, rng: Generator, with_mask: bool) -> Scene:
+        return self.originals.scene(int(self.photos[rng.integers(len(self.photos))]), with_mask)
 
 
 class Crops:
@@ -50,39 +46,51 @@ class Crops:
     ) -> None:
         """A step has `count` crops of `side` pixels, or fewer larger ones."""
         self._synthesis, self._count, self._side = synthesis, count, side
-        self._labelled = _Windows(store)
-        self._drafted = _Windows(drafted) if drafted else self._labelled
-        self._drafted_share = min(_MOST_DRAFTED, len(drafted) / (len(drafted) + len(store))) if drafted else 0
-        lenders, longest = synthesis.borrowed if synthesis else [], max(map(max, store.sizes))
-        # A portrait of one plant is too small to be ground.
-        grounds = [
-            (one.store, [n for n in one.grounds if min(one.store.sizes[n]) >= 0.75 * min(side, longest)])
-            for one in lenders
-            if one.is_green
+        self._own = _Ground(Originals(store), range(len(store)))
+        self._labels = labels = store.dataset.labels
+        rarity = np.maximum(store.dataset.class_counts, 1)[labels.classes] ** -0.5 * np.where(labels.crowd, 1e-6, 1)
+        self._cumulative_weights = np.cumsum(rarity / rarity.sum())
+        auxiliary, longest = synthesis.borrowed if synthesis else [], max(map(max, store.sizes))
+        self._grounds = [
+            _Ground(Originals(one.store), one.grounds.tolist())
+            for one in auxiliary
+            if one.is_green and len(one.grounds)
         ]
-        self._grounds = [(Originals(lender), photos) for lender, photos in grounds if photos]
-        self._abroad = _ABROAD_WITH_LENDERS if lenders else _ABROAD
+        # A portrait of one plant is too small to fill a crop.
+        self._wide_grounds = [
+            ground._replace(photos=wide)
+            for ground in self._grounds
+            if (wide := [n for n in ground.photos if min(ground.originals.store.sizes[n]) >= 0.75 * min(side, longest)])
+        ]
+        self._randomised = _RANDOMISED_WITH_AUXILIARY_SETS if auxiliary else _RANDOMISED
         # Most steps see many small crops; some see fewer that can hold the largest plants whole.
-        labels = store.dataset.labels
         sides = (labels.sizes * np.array(store.sizes)[labels.photos]).max(axis=1)
         wanted = [side] * 3 + [np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99)]
-        wanted += [_ROOMY_SIDE] * 2 if lenders else []
+        wanted += [_LARGE_CROP] * 2 if auxiliary else []
         self._sides = [int(-(-min(one, longest) // stride) * stride) for one in wanted]
 
     def batch(self, rng: Generator, *, with_masks: bool = False) -> list[Scene]:
         side = int(rng.choice(self._sides))
 
         def crop() -> Scene:
-            own = self._drafted if rng.random() < self._drafted_share else self._labelled
-            make = self._abroad_crop if rng.random() < self._abroad else self._home_crop
-            return make(own, rng, side, with_masks)
+            make = self._domain_randomised_crop if rng.random() < self._randomised else self._plain_crop
+            return make(rng, side, with_masks)
 
         count = min(self._count, max(2, round(self._count * (self._side / side) ** 2)))
         return [_seamed(crop(), crop(), rng) if rng.random() < _SEAMED else crop() for _ in range(count)]
 
-    def _home_crop(self, own: _Windows, rng: Generator, side: int, with_mask: bool) -> Scene:
+    def _own_window(self, rng: Generator, side: int, zoom: float, with_mask: bool) -> Scene:
+        """Cut a window from the user's photos: mostly around a plant, with rare classes favoured."""
+        if rng.random() >= _NEAR_A_PLANT:
+            return _window(self._own.pick(rng, with_mask), side, zoom, None, rng)
+        labels = self._labels
+        row = min(int(np.searchsorted(self._cumulative_weights, rng.random())), len(labels) - 1)
+        centre = (labels.xyxy[row, :2] + labels.xyxy[row, 2:]) / 2
+        return _window(self._own.originals.scene(int(labels.photos[row]), with_mask), side, zoom, centre, rng)
+
+    def _plain_crop(self, rng: Generator, side: int, with_mask: bool) -> Scene:
         zoom = log_uniform(rng, 0.7, 1.4)
-        scene = own.window(rng, side, zoom, with_mask)
+        scene = self._own_window(rng, side, zoom, with_mask)
         if self._synthesis and rng.random() < 0.5:
             self._synthesis.add_plants(scene, rng, zoom)
         scene.pixels = relit(scene.pixels, rng)
@@ -90,22 +98,54 @@ class Crops:
             scene.pixels = cv2.GaussianBlur(scene.pixels, (5, 5), rng.uniform(0.5, 1.5))
         return scene
 
-    def _abroad_crop(self, own: _Windows, rng: Generator, side: int, with_mask: bool) -> Scene:
-        if self._grounds and rng.random() < _BORROWED_GROUND:
-            originals, photos = self._grounds[weighted([variety(len(photos)) for _, photos in self._grounds], rng)]
-            original = originals.scene(int(photos[rng.integers(len(photos))]), with_mask)
-            zoom = max(log_uniform(rng, 0.4, 1.3), 0.9 * side / min(original.pixels.shape[:2]))
-            scene, pasted = _window(original, side, zoom, None, rng), 0.85
-        else:
-            # Larger crops have room for larger plants.
-            zoom = log_uniform(rng, 0.33, 2.1) * max(1, side / self._side) ** 0.8
-            scene, pasted = own.window(rng, side, zoom, with_mask), 0.6
+    def _domain_randomised_crop(self, rng: Generator, side: int, with_mask: bool) -> Scene:
+        """Make a crop that looks like another field's, through another camera."""
+        scene, pasted_share = self._any_ground(rng, side, with_mask)
         if rng.random() < 0.7:
             scene.pixels = cv2.transform(scene.pixels, other_leaves(rng))
-        if self._synthesis and rng.random() < pasted:
+        if rng.random() < 0.4:
+            scene.pixels = stained(scene.pixels, rng)
+        if self._synthesis and rng.random() < pasted_share:
             self._synthesis.add_any_plants(scene, rng)
         scene.pixels = through_another_camera(scene.pixels, rng)
         return scene
+
+    def _any_ground(self, rng: Generator, side: int, with_mask: bool) -> tuple[Scene, float]:
+        """Return ground at any scale, and how often plants are pasted on its kind."""
+        kind = rng.random() if self._grounds else 1
+        if kind < _EMPTY:
+            colour = log_uniform(rng, 10, 200) * rng.uniform(0.7, 1.2, 3)
+            mask = np.zeros((side, side), np.uint8) if with_mask else None
+            return Scene(np.full((side, side, 3), colour, np.uint8), Boxes.of(), mask=mask), 0.3
+        if kind < _EMPTY + _MOSAIC:
+            return _mosaic_of(_one_of([self._own, self._own, *self._grounds], rng), side, with_mask, rng), 0
+        if kind < _EMPTY + _MOSAIC + _AUXILIARY_GROUND and self._wide_grounds:
+            original = _one_of(self._wide_grounds, rng).pick(rng, with_mask)
+            zoom = max(log_uniform(rng, 0.4, 2.2), 0.9 * side / min(original.pixels.shape[:2]))
+            return _window(original, side, zoom, None, rng), 0.85
+        zoom = (
+            log_uniform(rng, 0.33, 2.1) * max(1, side / self._side) ** 0.8
+        )  # larger crops have room for larger plants
+        return self._own_window(rng, side, zoom, with_mask), 0.6
+
+
+def _one_of(grounds: Sequence[_Ground], rng: Generator) -> _Ground:
+    return grounds[weighted([variety(len(ground.photos)) for ground in grounds], rng)]
+
+
+def _mosaic_of(ground: _Ground, side: int, with_mask: bool, rng: Generator) -> Scene:
+    """Show several whole photos from afar, so that a field is not taken for one large plant."""
+    dataset = ground.originals.store.dataset
+    cell = int(max(side / rng.uniform(1.5, 5), _ROOM_PER_PLANT * (len(dataset.labels) / len(dataset.photos)) ** 0.5))
+
+    def whole_photo() -> Scene:
+        original = ground.pick(rng, with_mask)
+        return _window(original, cell, 1.1 * cell / min(original.pixels.shape[:2]), None, rng)
+
+    across = range(-(-side // cell))
+    scene = mosaic([[whole_photo() for _ in across] for _ in across], side)
+    scene.boxes = scene.boxes[scene.boxes.sizes.max(axis=1) * side >= _LEAST_BOX]
+    return scene
 
 
 def _seamed(first: Scene, second: Scene, rng: Generator) -> Scene:
