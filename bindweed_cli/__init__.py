@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from bindweed_cli.core.boxes import Boxes
     from bindweed_cli.core.errors import BindweedError
     from bindweed_cli.core.masks import Masks
-    from bindweed_cli.detect.detector import Detector, load
-    from bindweed_cli.detect.tiles import TiledDetector, tiled
+    from bindweed_cli.detect.detector import Detector, TiledDetector, load, tiled
     from bindweed_cli.imaging.images import read_photo
     from bindweed_cli.scoring.scores import Scores, score
     from bindweed_cli.spray.sprayer import Boom, Sprayer
@@ -38,11 +37,11 @@ else:
         "Scores": "scoring.scores",
         "Boom": "spray.sprayer",
         "Sprayer": "spray.sprayer",
-        "TiledDetector": "detect.tiles",
+        "TiledDetector": "detect.detector",
         "load": "detect.detector",
         "read_photo": "imaging.images",
         "score": "scoring.scores",
-        "tiled": "detect.tiles",
+        "tiled": "detect.detector",
     }
 
     def __getattr__(name: str) -> object:

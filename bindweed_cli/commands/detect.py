@@ -1,7 +1,6 @@
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -19,7 +18,6 @@ from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.results import PhotoWork, remove_other_runs, write_results
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import tiled
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.video import Video, is_camera, is_video
 from bindweed_cli.model.session import Device
@@ -72,19 +70,17 @@ def command(
     if masks and videos:
         raise click.UsageError("--masks is for photos. Leave it out for a video or a camera.")
     threads = None if any(map(is_camera, videos)) else threads_for(len(named) + 1000 * len(videos))
-    detector = load(model, weights, names=names, device=device, threads=threads)
+    detector = load(model, weights, names=names, tile=tile, device=device, threads=threads)
     if masks:
         detector.require_masks()
     threshold = detector.record.threshold if thresh is None else thresh
-    work = PhotoWork(tiled(detector, tile), threshold, not no_images, masks)
-    # A scale found anew for each frame would make plants flicker.
-    video_work = work if tile else replace(work, detector=detector)
+    work = PhotoWork(detector, threshold, not no_images, masks)
     folder = OutputFolder(out, "detect", f"{__version__} {detector.checksum} {detector.names} {threshold} {tile}")
     printer = _Printer(detector.names, max(map(len, named), default=0), as_json)
     try:
         failed = _photos(work, named, folder, printer, resume, cluster) if named else 0
         for source, name in videos.items():
-            failed += _video(video_work, source, name, folder, printer)
+            failed += _video(work, source, name, folder, printer)
     finally:
         printer.close()
         folder.close()

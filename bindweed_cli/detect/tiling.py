@@ -13,6 +13,7 @@ from bindweed_cli.core.masks import Leaves
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.families import FAMILIES
 from bindweed_cli.model.record import Record
+from bindweed_cli.model.runner import Look
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
@@ -45,11 +46,15 @@ class Tiling:
             return list(zip(starts, [*(min(start + shared, length) for start in starts[1:]), length], strict=True))
 
         columns, rows = (spans(length, most / scale) for length, most in zip(size, record.window, strict=True))
-        return Tiling(size, shared, columns, rows, FAMILIES[record.family].is_ours)
+        return Tiling(size, shared, columns, rows, FAMILIES[record.family].one_class_a_plant)
 
     @property
     def windows(self) -> list[Window]:
         return [(left, top, right, bottom) for (top, bottom), (left, right) in product(self.rows, self.columns)]
+
+    def join(self, looks: Sequence[Look]) -> Look:
+        leaves = [look.leaves for look in looks if look.leaves]
+        return Look(self.merge([look.boxes for look in looks]), self._stitch(leaves) if leaves else None)
 
     def merge(self, found: Sequence[Boxes]) -> Boxes:
         """Join each window's boxes, in its own fractions, into the picture's: every plant once, and whole.
@@ -79,7 +84,7 @@ class Tiling:
         merged = _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better)
         return merged[np.argsort(-merged.scores, kind="stable")]
 
-    def stitch(self, parts: Sequence[Leaves]) -> Leaves:
+    def _stitch(self, parts: Sequence[Leaves]) -> Leaves:
         """Join each window's leaves into the picture's. The seam runs along the middle of each overlap."""
         cells = np.tile(np.divide(parts[0].extent, self.windows[0][2:]), 2)  # per pixel of the picture
         places = (np.array(self.windows) * cells).round().astype(int)

@@ -11,7 +11,8 @@ Mask = Image
 
 _DARKEST = 45  # below this R + G + B, the ratios are sensor noise
 _LEAST_CONTRAST = 0.06
-_SURELY_GREEN = 0.2
+_PALEST_GREEN, _SURELY_GREEN = 0.1, 0.2
+_SAMPLES_ACROSS = 64
 
 
 def excess_green(bgr: Image) -> Image:
@@ -24,8 +25,8 @@ def excess_green(bgr: Image) -> Image:
     return share
 
 
-def _greenness(bgr: Image) -> Image:
-    return excess_green(cv2.GaussianBlur(bgr, (3, 3), 0.7))
+def _smoothed(bgr: Image) -> Image:
+    return cv2.GaussianBlur(bgr, (3, 3), 0.7)
 
 
 def otsu_mask(bgr: Image) -> Mask | None:
@@ -33,7 +34,7 @@ def otsu_mask(bgr: Image) -> Mask | None:
 
     Otsu splits anything, so bare soil and red leaves are caught afterwards, and give None.
     """
-    greenness = _greenness(bgr)
+    greenness = excess_green(_smoothed(bgr))
     # Saturated green would pull the threshold up into the paler leaves.
     levels = cv2.convertScaleAbs(np.maximum(greenness, -0.1), alpha=255 / 0.6, beta=255 / 6)
     mask = cv2.threshold(levels, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)[1]
@@ -64,10 +65,19 @@ def _parts(mask: Mask) -> tuple[Image, Image]:
     return parts, np.bincount(parts.ravel(), minlength=count)
 
 
-def clear_vegetation(bgr: Image) -> Mask:
-    """Mark what is green beyond doubt, anywhere in a photo."""
-    green = (_greenness(bgr) > _SURELY_GREEN) & (bgr[..., 1] > bgr[..., 2])
-    return cv2.morphologyEx(green.astype(np.uint8) * 255, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+def clear_vegetation(bgr: Image, ground: Image | None = None) -> Mask:
+    """Mark what is green beyond doubt. `ground` is (n, 3) colours that sample the picture, if parts of it are blank.
+
+    Mosaics from high up are pale, but their soil is even, so a paler green stands out from it.
+    """
+    step = max(1, max(size_of(bgr)) // _SAMPLES_ACROSS)
+    sample = np.sort(excess_green(bgr[::step, ::step] if ground is None else ground[None]), axis=None)
+    low, usual = sample[len(sample) // 10], sample[len(sample) // 2]
+    least = np.clip(usual + 8 * (usual - low), _PALEST_GREEN, _SURELY_GREEN)
+    # Excess green > least, green > red, and not near black. Each is linear in the channels, which saves a division.
+    conditions = np.array([(-1 - least, 2 - least, -1 - least, 0), (0, 1, -1, 0), (1, 1, 1, -_DARKEST)])
+    green = cv2.inRange(cv2.transform(_smoothed(bgr), conditions), (1, 1, 1), (255, 255, 255))
+    return cv2.morphologyEx(green, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
 
 
 def pixel_boxes(boxes: Boxes, image: Image) -> list[list[int]]:

@@ -24,7 +24,10 @@ class Family(NamedTuple):
     pixel_type: type[np.generic]
     decode: Decode
     select: Select  # from each slot's corners and scores to what is reported, best first
-    is_ours: bool  # it was trained on photos decoded at a reduced size, and gives a plant one class
+    reduced_decoding: bool = False  # it was trained on JPEG photos decoded at a reduced size
+    one_class_a_plant: bool = False
+    has_ladder: bool = False  # it looks at several zooms
+    trains_masks: bool = False  # Darknet trains no layer that a head does not read
 
 
 def _one_class_a_plant(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
@@ -50,9 +53,19 @@ def _best_classes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
     return Boxes.of(xyxy[rows], scores[rows].argmax(axis=1), best[rows])
 
 
+_BINDWEED = Family(
+    fit,
+    np.uint8,
+    decode_heads,
+    _one_class_a_plant,
+    reduced_decoding=True,
+    one_class_a_plant=True,
+    has_ladder=True,
+    trains_masks=True,
+)
 FAMILIES: dict[FamilyName, Family] = {
-    "bindweed": Family(fit, np.uint8, decode_heads, _one_class_a_plant, is_ours=True),
-    "twostage": Family(fit, np.uint8, decode_proposals, _one_class_a_plant, is_ours=True),
-    "darknet": Family(fit_as_darknet, np.float32, decode_heads, _as_darknet, is_ours=False),
-    "ultralytics": Family(fit_as_ultralytics, np.uint8, decode_columns, _as_ultralytics, is_ours=False),
+    "bindweed": _BINDWEED,
+    "twostage": _BINDWEED._replace(decode=decode_proposals, trains_masks=False),
+    "darknet": Family(fit_as_darknet, np.float32, decode_heads, _as_darknet),
+    "ultralytics": Family(fit_as_ultralytics, np.uint8, decode_columns, _as_ultralytics),
 }

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.names import Names, class_numbers
 from bindweed_cli.darknet.decoding import Decoding
@@ -19,7 +22,9 @@ DEFAULT_THRESHOLD = 0.25
 FamilyName = Literal["bindweed", "twostage", "darknet", "ultralytics"]
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
 _WINDOW = 2048  # a large window has few seams
-_IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on")  # Darknet has no key for these
+_LARGE_PLANT = 256  # network pixels: most training crops are no larger
+# Darknet has no key for these.
+_IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on", "min_zoom", "photo_side")
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,14 @@ class Record:
     crops: tuple[int, ...] | None = None  # the classes that are crop; None if nobody has said
     accuracy: Accuracy | None = None
     trained_on: tuple[str, ...] = ()  # the fingerprints of the photos that it, or its start, has learned
+    min_zoom: float = 0.5  # the ladder's first zoom; at zoom 1 a photo fills the input
+    photo_side: int | None = None  # the training photos' longer side; if unknown, the input's is assumed
+
+    def with_zooms(self, photos: Sequence[Size], plant_sides: ArrayLike) -> "Record":
+        """Fit the ladder to the training photos' own sizes, and to their plants' longer sides in network pixels."""
+        is_large = np.asarray(plant_sides) > _LARGE_PLANT
+        min_zoom = 0.5 if np.count_nonzero(is_large) > is_large.size / 10 else 1.0
+        return replace(self, min_zoom=min_zoom, photo_side=int(np.max(photos)))
 
     def with_crops(self, crops: Sequence[str]) -> "Record":
         """Return this record with these classes as the crop, if any are given."""

@@ -2,31 +2,41 @@
 
 import base64
 import threading
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.images import Image
-from bindweed_cli.model.decoding import decode_columns, decode_rows
+from bindweed_cli.core.masks import Leaves
+from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.model.decoding import decode_columns, decode_rows, scored_boxes
 from bindweed_cli.model.families import FAMILIES, without_suppression
+from bindweed_cli.model.fitting import Fitted
 from bindweed_cli.model.metadata import MASK_BRANCH, is_end_to_end, record_of
 from bindweed_cli.model.session import Device, device_of, open_session, run
 
 _CUDA_BATCH = 8  # a CPU gains nothing from batches, and TensorRT would reserve memory for a batch of windows
 
 
+class Look(NamedTuple):
+    """What the network found in a picture at one size."""
+
+    boxes: Boxes
+    leaves: Leaves | None
+
+
 class Runner:
     def __init__(self, onnx: bytes, source: str, device: Device, threads: int) -> None:
         _keep_freed_memory()
-        self.onnx, self.source = onnx, source
+        self.onnx, self._source, self._asked_for, self._threads = onnx, source, device, threads
         self._session = open_session(onnx, source, device, threads)
         self.device = device_of(self._session)
-        self._open_with_masks = partial(open_session, source=source, device=self.device, threads=threads)
         self._mask_session: Any = None
         self._opening = threading.Lock()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -47,21 +57,53 @@ class Runner:
             has_boxes = _fits(output.shape, 1, 4 + len(self.record.names))
         if not has_boxes or self.channels not in (1, 3):
             raise BindweedError(f"{source} is not a detector for photos: it needs a head, and 1 or 3 channels.")
+        if self.channels == 1:
+            self.record = replace(self.record, grey=True)
         self.batch_size = _CUDA_BATCH if self.device == "cuda" and isinstance(output.shape[0], str) else 1
 
-    def __call__(self, pixels: Sequence[Image]) -> list[Sequence[Floats]]:
-        """Return the outputs for each of some fitted pictures of one size."""
-        outputs = run(self._session, {self._input.name: self._arranged(pixels)})
+    def look(self, images: Sequence[Image], size: Size | None, threshold: float, with_leaves: bool) -> list[Look]:
+        """Run images of one size, stretched to `size` or else fitted to the input."""
+        fitted = [self._fitted(image, size) for image in images]
+        looks = []
+        for one, outputs in zip(fitted, self([one.pixels for one in fitted], with_leaves), strict=True):
+            leaves = None
+            if with_leaves:
+                logits = outputs.pop()
+                stride = len(one.pixels) / logits.shape[1]
+                leaves = Leaves.of(logits, (one.content[0] / stride, one.content[1] / stride))
+            slots = self.family.decode(outputs, self.record, size_of(one.pixels), threshold)
+            boxes = self.family.select(one.to_photo(slots.corners), slots.scores, self.record, threshold)
+            looks.append(Look(boxes, leaves))
+        return looks
+
+    def candidates(self, image: Image, threshold: float, objectness: bool) -> Boxes:
+        fitted = self._fitted(image, None)
+        slots = self.family.decode(self([fitted.pixels])[0], self.record, size_of(fitted.pixels), threshold)
+        scores = slots.objectness[:, None] if objectness else slots.scores
+        return scored_boxes(fitted.to_photo(slots.corners), scores, threshold)
+
+    def __call__(self, pixels: Sequence[Image], with_leaves: bool = False) -> list[list[Floats]]:
+        """Return the outputs for each of some fitted pictures. `with_leaves` adds the class map's logits."""
+        session = self._with_mask_branch() if with_leaves else self._session
+        outputs = run(session, {self._input.name: self._arranged(pixels)})
         return [[output[index] for output in outputs] for index in range(len(pixels))]
 
-    def with_masks(self, pixels: Image) -> tuple[Sequence[Floats], Floats]:
-        """Return one picture's outputs, and its (1 + classes, rows, columns) logits."""
+    def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[object, ...]]:
+        """Travel to a cluster's worker as the model itself, which is opened there once."""
+        return _on_worker, (self.onnx, self._source, self._asked_for)
+
+    def _with_mask_branch(self) -> Any:
         with self._opening:
             if self._mask_session is None:
                 # Protocol buffers that follow one another merge, so the branch joins the graph as it is read.
-                self._mask_session = self._open_with_masks(self.onnx + base64.b64decode(self.metadata[MASK_BRANCH]))
-        *outputs, logits = run(self._mask_session, {self._input.name: self._arranged([pixels])})
-        return [output[0] for output in outputs], logits[0]
+                whole = self.onnx + base64.b64decode(self.metadata[MASK_BRANCH])
+                self._mask_session = open_session(whole, self._source, self.device, self._threads)
+        return self._mask_session
+
+    def _fitted(self, image: Image, size: Size | None) -> Fitted:
+        if self.record.grey:
+            image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+        return self.family.fit(image, self.record, size)
 
     def _as_stored(self, pixels: Sequence[Image]) -> Image:
         batch = np.stack(pixels) if len(pixels) > 1 else pixels[0][None]
@@ -73,6 +115,11 @@ class Runner:
         if isinstance(self._input.shape[0], int):
             planes = np.broadcast_to(planes, self._input.shape)
         return np.ascontiguousarray(planes, np.float16 if "float16" in self._input.type else np.float32)
+
+
+@lru_cache(1)
+def _on_worker(onnx: bytes, source: str, device: Device) -> Runner:
+    return Runner(onnx, source, device, threads=1)
 
 
 def _keep_freed_memory() -> None:
