@@ -24,7 +24,7 @@ def zooms(record: Record, photo: Size | None) -> list[float]:
 
     A photo with more pixels than the training photos may show more ground, so it is also seen at their scale.
     """
-    closest = _MOST_ENLARGEMENT * max(photo) / (record.photo_side or max(record.size)) if photo else 1
+    closest = _MOST_ENLARGEMENT * max(photo) / max(record.photo_size or record.size) if photo else 1
     ladder = [record.min_zoom]
     while 2 * ladder[-1] <= max(closest, 1):
         ladder.append(2 * ladder[-1])

@@ -57,7 +57,7 @@ def decode_rows(outputs: Sequence[Floats], record: Record, size: Size, threshold
 def scored_boxes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
     """Return a row for every score of (boxes, classes) above the threshold."""
     box, classes = np.nonzero(scores > threshold)
-    return Boxes.of(xyxy[box], classes, scores[box, classes])
+    return Boxes.of(xyxy[box], classes, scores[box, classes].clip(0, 1))  # INT8 can round past 1
 
 
 def _above(corners: Floats, scores: Floats, threshold: float) -> Slots:

@@ -1,6 +1,7 @@
 """The small, versioned record that travels with every model."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -19,12 +20,13 @@ if TYPE_CHECKING:
 
 VERSION = 4
 DEFAULT_THRESHOLD = 0.25
+PREDICTED_RECORD = "predictions.record"  # in `detect`'s folder: its model's record, with the threshold that it used
 FamilyName = Literal["bindweed", "twostage", "darknet", "ultralytics"]
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
 _WINDOW = 2048  # a large window has few seams
 _LARGE_PLANT = 256  # network pixels: most training crops are no larger
 # Darknet has no key for these.
-_IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on", "min_zoom", "photo_side")
+_IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on", "min_zoom", "photo_size")
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,15 @@ class Record:
     accuracy: Accuracy | None = None
     trained_on: tuple[str, ...] = ()  # the fingerprints of the photos that it, or its start, has learned
     min_zoom: float = 0.5  # the ladder's first zoom; at zoom 1 a photo fills the input
-    photo_side: int | None = None  # the training photos' longer side; if unknown, the input's is assumed
+    photo_size: Size | None = None  # the median of its training photos
+    score_floor: float = 0.0  # the network itself drops what scores less
 
     def with_zooms(self, photos: Sequence[Size], plant_sides: ArrayLike) -> "Record":
         """Fit the ladder to the training photos' own sizes, and to their plants' longer sides in network pixels."""
         is_large = np.asarray(plant_sides) > _LARGE_PLANT
         min_zoom = 0.5 if np.count_nonzero(is_large) > is_large.size / 10 else 1.0
-        return replace(self, min_zoom=min_zoom, photo_side=int(np.max(photos)))
+        width, height = sorted(photos, key=math.prod)[len(photos) // 2]
+        return replace(self, min_zoom=min_zoom, photo_size=(int(width), int(height)))
 
     def with_crops(self, crops: Sequence[str]) -> "Record":
         """Return this record with these classes as the crop, if any are given."""
