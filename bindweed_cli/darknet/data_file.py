@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath, read_paths
-from bindweed_cli.core.moved_paths import PathFinder
 from bindweed_cli.core.names import Names, read_names
+from bindweed_cli.core.paths import PathFinder
 from bindweed_cli.darknet.cfg import Section, parse_sections
 
 

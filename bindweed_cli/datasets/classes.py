@@ -8,7 +8,7 @@ import numpy as np
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.names import Names, are_numbered
 from bindweed_cli.datasets.class_advice import class_map_advice
-from bindweed_cli.datasets.dataset import UNKNOWN, Annotations, Dataset
+from bindweed_cli.datasets.dataset import SOIL, UNKNOWN, Annotations, Dataset, Points
 
 ClassMap = Mapping[str, str | None]
 """Old name to new name; None ignores the class."""
@@ -31,14 +31,16 @@ def renumbered(boxes: Annotations, old: Sequence[str | None], new: Names) -> Ann
 
 
 def _with_names(dataset: Dataset, old: Sequence[str | None], new: Names) -> Dataset:
-    """Renumber the boxes and the masks. In a mask, a class that is dropped becomes soil."""
+    """Renumber the boxes, masks and points. In masks and points, a class that is dropped becomes soil."""
     values = {index: new.index(name) + 1 for index, name in enumerate(old, 1) if name in new} | {UNKNOWN: UNKNOWN}
     photos = list(dataset.photos)
     for index, photo in enumerate(photos):
         if photo.mask:
             meanings = {code: values.get(value, 0) for code, value in photo.mask.values.items()}
             photos[index] = photo._replace(mask=photo.mask._replace(values=meanings))
-    return replace(dataset, names=new, photos=photos, labels=renumbered(dataset.labels, old, new))
+    classes = np.array([new.index(name) if name in new else SOIL for name in (*old, None)])  # SOIL picks the last
+    points = replace(dataset.points, classes=classes[dataset.points.classes])
+    return replace(dataset, names=new, photos=photos, labels=renumbered(dataset.labels, old, new), points=points)
 
 
 def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
@@ -92,4 +94,7 @@ def joined(sets: Sequence[Dataset]) -> Dataset:
         [fault for one in sets for fault in one.faults],
         names_from=sets[0].names_from,
         written_names={name: old for one in sets for name, old in one.written_names.items()},
+        points=Points.merge(
+            [replace(one.points, photos=one.points.photos + start) for one, start in zip(sets, starts, strict=False)]
+        ),
     )

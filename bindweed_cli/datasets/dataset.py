@@ -20,6 +20,8 @@ UNKNOWN = 255
 """In a mask, a pixel whose class is not known."""
 WHITE = -1
 """Among a mask file's values, 255 in one that is only black and white."""
+SOIL, SOIL_NAME = -1, "soil"
+"""The class of a point that is on no plant, and its name in files."""
 OUTLINED_BY = "outlines.model-labelled"
 """Beside labels that cannot say so themselves, a file that names the model which drew the outlines."""
 
@@ -39,6 +41,7 @@ class Photo(NamedTuple):
     is_cut_out: bool = False  # one plant on transparency, with no ground
     mask: MaskFile | None = None
     outlined_by: str = ""  # the model, if the outlines are model-labelled
+    is_boxed: bool = True  # False where only points label it, so that having no boxes says nothing
 
     def size(self) -> Size | None:
         if self.stated_size or not self.exists:
@@ -118,6 +121,28 @@ class Annotations(Boxes):
         return self[slice(*np.searchsorted(self.photos, [index, index + 1]))]
 
 
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Named spots of many photos, a row each."""
+
+    xy: Floats = field(default_factory=lambda: np.zeros((0, 2)))  # fractions of the upright photo
+    classes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # a class number, or SOIL
+    photos: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.xy)
+
+    def __getitem__(self, rows: Flags | Ints) -> "Points":
+        return Points(self.xy[rows], self.classes[rows], self.photos[rows])
+
+    def of_photo(self, index: int) -> "Points":
+        return self[self.photos == index]
+
+    @staticmethod
+    def merge(parts: Sequence["Points"]) -> "Points":
+        return Points(*map(np.concatenate, zip(*((part.xy, part.classes, part.photos) for part in parts), strict=True)))
+
+
 @dataclass(frozen=True)
 class Dataset:
     source: str
@@ -129,6 +154,7 @@ class Dataset:
     category_ids: dict[int, str] = field(default_factory=dict)  # COCO's, for its results files
     names_from: str = ""  # the file
     written_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each class was before renaming
+    points: Points = field(default_factory=Points)
 
     @cached_property
     def class_counts(self) -> Ints:
@@ -160,9 +186,27 @@ class Dataset:
         return np.array([math.prod(photo.size() or (math.nan,)) for photo in self.photos], np.float64)
 
     def subset(self, chosen: Flags) -> "Dataset":
-        labels = self.labels[chosen[self.labels.photos]]
-        photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
-        return replace(self, photos=photos, labels=replace(labels, photos=(np.cumsum(chosen) - 1)[labels.photos]))
+        numbers = np.cumsum(chosen) - 1
+        labels, points = self.labels[chosen[self.labels.photos]], self.points[chosen[self.points.photos]]
+        return replace(
+            self,
+            photos=[photo for photo, keep in zip(self.photos, chosen, strict=True) if keep],
+            labels=replace(labels, photos=numbers[labels.photos]),
+            points=replace(points, photos=numbers[points.photos]),
+        )
+
+    def boxed(self) -> "Dataset":
+        """Leave out the points, for work that needs every plant marked. Photos with only points become unlabelled."""
+        others = [photo for photo in self.photos if not photo.is_boxed]
+        if len(self.points) and not len(self.labels):
+            raise BindweedError(
+                f"{self.source} has only points, which do not mark every plant. This needs boxes or masks."
+            )
+        kept = self.subset(np.array([photo.is_boxed for photo in self.photos])) if others else self
+        names = self.names
+        if len(self.points) and not self.names_from:  # the classes that only points brought come last
+            names = names[: self.labels.classes.max() + 1]
+        return replace(kept, names=names, unlabelled=self.unlabelled + others, points=Points())
 
     def with_pixels(self) -> "Dataset":
         """Leave out labels whose photo is missing, for work that needs the pixels."""

@@ -9,15 +9,15 @@ from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.files import read_text
 from bindweed_cli.core.inputs import input_files
 from bindweed_cli.core.names import NAMES_ENDINGS, PREDICTED_NAMES, is_names_file
-from bindweed_cli.datasets.coco import is_coco, read_coco
 from bindweed_cli.datasets.dataset import OUTLINED_BY, Dataset
 from bindweed_cli.datasets.declarations import declared_near, label_folders
-from bindweed_cli.datasets.labelme import is_labelme, read_labelme
+from bindweed_cli.datasets.formats.coco import is_coco, read_coco
+from bindweed_cli.datasets.formats.labelme import is_labelme, read_labelme
+from bindweed_cli.datasets.formats.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.datasets.lists import Declared, read_list
 from bindweed_cli.datasets.mask_search import without_masks
 from bindweed_cli.datasets.mask_tables import TABLE_FILES
 from bindweed_cli.datasets.vetting import FORMS_READ, UNREAD_FORMS
-from bindweed_cli.datasets.yolo import pair_files, pair_listed, read_yolo
 from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures
 
 _SIDE_ENDINGS = (*NAMES_ENDINGS, OUTLINED_BY, *TABLE_FILES)
@@ -80,7 +80,7 @@ def _files_in(folder: Path) -> tuple[Sequence[str], list[Path]]:
 def _read_documents(source: str, files: Sequence[str], declared: Declared) -> Dataset:
     """Read VOC's XML or LabelMe's JSON, a file per photo."""
     if any(path.lower().endswith(".xml") for path in files):
-        from bindweed_cli.datasets.voc import read_voc  # other forms need not import the XML parsers
+        from bindweed_cli.datasets.formats.voc import read_voc  # other forms need not import the XML parsers
 
         dataset = read_voc(source, files, declared.names)
         if dataset.photos or dataset.faults:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import walk
-from bindweed_cli.datasets.coco import is_coco
+from bindweed_cli.datasets.formats.coco import is_coco
+from bindweed_cli.datasets.formats.yolo import pair_files
 from bindweed_cli.datasets.lists import SPLIT_NAMES, Index, read_data_file, read_yaml
-from bindweed_cli.datasets.yolo import pair_files
 from bindweed_cli.imaging.photo_files import is_photo
 
 WHOLE = "all"

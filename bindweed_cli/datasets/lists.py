@@ -12,8 +12,8 @@ from typing import NamedTuple
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_paths, read_text
-from bindweed_cli.core.moved_paths import PathFinder
 from bindweed_cli.core.names import Names, checked_names, read_names
+from bindweed_cli.core.paths import PathFinder
 from bindweed_cli.darknet.data_file import DataFile
 from bindweed_cli.imaging.photo_files import is_photo
 

@@ -12,12 +12,13 @@ from bindweed_cli.core.names import Names
 from bindweed_cli.darknet.data_file import read_given_names
 from bindweed_cli.datasets.classes import ClassMap, aligned, joined, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.formats.points import POINTS_FILE, with_points_file
+from bindweed_cli.datasets.formats.yolo import pair_listed, read_yolo
 from bindweed_cli.datasets.forms import read_place
 from bindweed_cli.datasets.layouts import WHOLE, index_of
-from bindweed_cli.datasets.lists import Index, read_list
+from bindweed_cli.datasets.lists import Declared, Index, read_list
 from bindweed_cli.datasets.mask_files import with_masks
 from bindweed_cli.datasets.vetting import require_sound, vetted
-from bindweed_cli.datasets.yolo import pair_listed, read_yolo
 from bindweed_cli.imaging.photo_files import stem_of
 
 
@@ -31,6 +32,7 @@ class Reader:
     missing_is_empty: bool = False  # Darknet takes a photo without a label file as having no objects
     crowds_as_plants: bool = False  # CVAT marks every brush mask as a crowd
     names: Names = ()  # in place of any that the set has
+    keeps_points: bool = False  # and the photos that only points label; see `Photo.is_boxed`
 
     def load(self, paths: Sequence[StrPath], split: str | None = None) -> Dataset:
         """Read and join sets. Of one that has splits, take `split`, or all of them for None."""
@@ -76,7 +78,7 @@ class Reader:
             declared = declared._replace(names=read_given_names(self.names_file), source=str(self.names_file))
         found, sources = {}, set()
         for split in [wanted] if wanted in index.splits else _without_repeat(index).splits:
-            parts = [with_masks(read_place(place, declared)) for place in index.places(split)]
+            parts = [self._read(place, declared, index) for place in index.places(split)]
             difficult = index.difficult() if split == "valid" else None
             if difficult:
                 parts[0] = _with_difficult(parts[0], difficult)
@@ -87,6 +89,13 @@ class Reader:
             if not Path(source).resolve().is_relative_to(home.resolve()):
                 notes.info(f"The class names of {index.path} come from {source}.")
         return found
+
+    def _read(self, place: Path, declared: Declared, index: Index) -> Dataset:
+        dataset = with_masks(read_place(place, declared))
+        homes = dict.fromkeys(path if path.is_dir() else path.parent for path in (place, index.path))
+        for path in (home / POINTS_FILE for home in homes if (home / POINTS_FILE).is_file()):
+            dataset = with_points_file(dataset, str(path))
+        return dataset if self.keeps_points else dataset.boxed()
 
     def _finished(self, dataset: Dataset) -> Dataset:
         if self.crowds_as_plants:

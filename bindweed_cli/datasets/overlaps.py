@@ -3,27 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from bindweed_cli.core.boxes import Floats, Ints
+from bindweed_cli.core.boxes import Ints
 from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.imaging.images import Image, read_small, with_longer_side
+from bindweed_cli.imaging.matching import LEAST_INLIERS, Features, find_features, register
 
 _SIDE, _FEATURES = 448, 400
-_VOTING_BITS, _MATCHING_BITS = 32, 60  # how many of a descriptor's 256 may differ
+_VOTING_BITS = 32  # how many of a descriptor's 256 may differ
 _HASHES, _NEIGHBOURS, _PARTNERS = 10, 2, 6
 _SAME_HASH = 2**10  # keys that differ by less share their first 22 bits
-_LEAST_VOTES, _LEAST_AGREEING = 2, 14
+_LEAST_VOTES = 2
 
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
-
-
-class _Features(NamedTuple):
-    points: Floats
-    descriptors: Image  # (count, 32) bytes
 
 
 class _Views:
@@ -34,12 +29,12 @@ class _Views:
         self.points = np.zeros((2 * len(paths), _FEATURES, 2), np.float16)
         self.descriptors = np.zeros((2 * len(paths), _FEATURES, 32), np.uint8)
         for view, found in enumerate(chain.from_iterable(ordered_map(_features, paths))):
-            count = self.counts[view] = min(len(found.points), _FEATURES)
-            self.points[view, :count], self.descriptors[view, :count] = found.points[:count], found.descriptors[:count]
+            count = self.counts[view] = len(found.points)
+            self.points[view, :count], self.descriptors[view, :count] = found
 
-    def __getitem__(self, view: int) -> _Features:
+    def __getitem__(self, view: int) -> Features:
         count = self.counts[view]
-        return _Features(self.points[view, :count].astype(np.float32), self.descriptors[view, :count])
+        return Features(self.points[view, :count].astype(np.float32), self.descriptors[view, :count])
 
 
 def overlapping_photos(paths: Sequence[str]) -> list[tuple[int, int]]:
@@ -55,15 +50,9 @@ def overlapping_photos(paths: Sequence[str]) -> list[tuple[int, int]]:
     return sorted({(first // 2, second // 2) for (first, second), same in zip(candidates, agreed, strict=True) if same})
 
 
-def _features(path: str) -> list[_Features]:
-    grey = cv2.cvtColor(with_longer_side(read_small(path, _SIDE), _SIDE), cv2.COLOR_BGR2GRAY)
-    orb = cv2.ORB.create(_FEATURES, nlevels=3, edgeThreshold=19, fastThreshold=7)
-    found = []
-    for view in (grey, cv2.flip(grey, 1)):
-        keypoints, descriptors = orb.detectAndCompute(view, None) if min(view.shape) > 40 else ((), None)
-        points = np.reshape(cv2.KeyPoint.convert(keypoints), (-1, 2)) if keypoints else np.zeros((0, 2))
-        found.append(_Features(points, np.zeros((0, 32), np.uint8) if descriptors is None else descriptors))
-    return found
+def _features(path: str) -> list[Features]:
+    image = with_longer_side(read_small(path, _SIDE), _SIDE)
+    return [find_features(view, _FEATURES) for view in (image, cv2.flip(image, 1))]
 
 
 def _proposed(views: _Views) -> list[tuple[int, int]]:
@@ -118,18 +107,9 @@ def _keys(descriptors: Image, chosen: Ints) -> Ints:
     return np.ascontiguousarray(descriptors[:, chosen]).view("<u4").ravel()
 
 
-def _agree(first: _Features, second: _Features) -> bool:
-    if min(len(first.points), len(second.points)) < _LEAST_AGREEING:
-        return False
-    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
-    rows = np.array([(one.queryIdx, one.trainIdx) for one in matches if one.distance <= _MATCHING_BITS])
-    if len(rows) < _LEAST_AGREEING:
-        return False
-    movement, agreeing = cv2.estimateAffinePartial2D(
-        first.points[rows[:, 0]], second.points[rows[:, 1]], ransacReprojThreshold=5, maxIters=200
-    )
-    if movement is None or not 0.5 < np.hypot(*movement[0, :2]) < 2:
+def _agree(first: Features, second: Features) -> bool:
+    found = register(first, second, tolerance=5)
+    if found is None or not 0.5 < np.hypot(*found.matrix[0, :2]) < 2:
         return False
     # Agreement in one small spot is a marker or a wheel, and not shared ground.
-    cells = np.unique(first.points[rows[agreeing.ravel() > 0, 0]] // 16, axis=0)
-    return len(cells) >= _LEAST_AGREEING // 2 and int(agreeing.sum()) >= _LEAST_AGREEING
+    return len(np.unique(found.inliers // 16, axis=0)) >= LEAST_INLIERS // 2

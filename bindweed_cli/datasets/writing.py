@@ -13,16 +13,16 @@ from bindweed_cli.core.errors import notes, plural
 from bindweed_cli.core.files import StrPath, distinct_stems, portable
 from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.datasets.coco import format_coco
 from bindweed_cli.datasets.dataset import OUTLINED_BY, UNKNOWN, Dataset
+from bindweed_cli.datasets.formats.coco import format_coco
+from bindweed_cli.datasets.formats.voc import format_voc
+from bindweed_cli.datasets.formats.yolo import format_polygons
 from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.layouts import WHOLE
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.outlines import extent
 from bindweed_cli.datasets.vetting import require_sound
-from bindweed_cli.datasets.voc import format_voc
-from bindweed_cli.datasets.yolo import format_polygons
 from bindweed_cli.imaging.photo_files import read_header
 
 FORMS = ("darknet", "yolo", "voc", "coco")

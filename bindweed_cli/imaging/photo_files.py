@@ -7,15 +7,12 @@ from typing import NamedTuple
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.files import StrPath
+from bindweed_cli.core.paths import PHOTO_SUFFIXES
 
 Size = tuple[int, int]
 """Width and height."""
 
 _HEIC_SUFFIXES = (".heic", ".heif", ".hif")
-PHOTO_SUFFIXES = (
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif",
-    *_HEIC_SUFFIXES,
-)  # fmt: skip
 _UNREAD_SUFFIXES = {
     ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".gpr", ".iiq", ".mrw", ".nef", ".nrw", ".orf", ".pef",
     ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srw", ".x3f", ".exr", ".gif", ".j2k", ".jp2", ".jxl", ".psd", ".tga",

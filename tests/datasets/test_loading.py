@@ -10,8 +10,8 @@ from samples import photo, write
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import format_names, read_names
+from bindweed_cli.datasets.formats.yolo import darknet_label_path
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.datasets.yolo import darknet_label_path
 
 BOX = "0 .5 .5 .2 .2\n"
 VOC = """<annotation><filename>a.png</filename><size><width>60</width><height>40</height></size>

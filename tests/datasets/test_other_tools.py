@@ -101,6 +101,7 @@ def test_labelme_shapes(bindweed):
         {"label": "beet", "points": [[0, 30], [6, 30], [6, 34], [0, 34]], "group_id": 1},
         {"label": "beet", "points": [[12, 36], [17, 39]], "shape_type": "mask", "mask": brush, "group_id": 1},
         {"label": "stem", "points": [[3, 3]], "shape_type": "point"},
+        {"label": "row", "points": [[3, 3], [9, 9]], "shape_type": "line"},
     ]
     document = {"shapes": shapes, "imagePath": "..\\images\\a.jpg", "imageWidth": 60, "imageHeight": 40}
     photo("set/images/a.jpg"), write("set/labels/a.json", json.dumps(document))
@@ -109,7 +110,7 @@ def test_labelme_shapes(bindweed):
         assert (dataset.names, dataset.photos[0].exists) == (("beet", "weed"), True)
         np.testing.assert_allclose(dataset.labels.pixels(60, 40), [[6, 4, 30, 20], [42, 2, 54, 14], [0, 30, 18, 40]])
     assert (read_mask(dataset, 0, (60, 40)) == 1).sum() == 48
-    assert "shape 5, a point" in bindweed("data", "check", "set").stdout
+    assert "shape 6, a line" in bindweed("data", "check", "set").stdout
 
 
 @pytest.mark.parametrize("form", FORMS)

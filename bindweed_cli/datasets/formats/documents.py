@@ -8,7 +8,8 @@ from typing import NamedTuple
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
-from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.dataset import SOIL_NAME, Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.formats.points import Point, with_points
 from bindweed_cli.datasets.outlines import column_of
 from bindweed_cli.datasets.photo_search import find_photos
 from bindweed_cli.imaging.photo_files import Size, is_photo, read_header, stem_of
@@ -26,6 +27,7 @@ class Document(NamedTuple):
     photo: Photo
     plants: list[Plant]
     warnings: Sequence[Fault] = ()
+    points: Sequence[Point] = ()
 
 
 def read_documents(
@@ -46,6 +48,12 @@ def read_documents(
                 faults.append(Fault.of("bad label", path, error))
     plants = [plant for document in documents for plant in document.plants]
     names = _with_used(names, {plant.name for plant in plants})
+    points = [
+        (number, one, document.photo.label_path, 0)
+        for number, document in enumerate(documents)
+        for one in document.points
+    ]
+    names += tuple(sorted({one.name for _, one, _, _ in points if one.name.casefold() != SOIL_NAME} - set(names)))
     numbers = {name: index for index, name in enumerate(names)}
     labels = Annotations.build(
         Boxes.of([plant.xyxy for plant in plants], [numbers[plant.name] for plant in plants]),
@@ -54,11 +62,15 @@ def read_documents(
         crowd=[plant.crowd for plant in plants],
         outlines=column_of([plant.outline for plant in plants]),
     )
-    photos = [document.photo for document in documents]
+    photos = [
+        one.photo._replace(is_boxed=bool(one.plants or not points or (plants and not one.points))) for one in documents
+    ]
     labelled = {os.path.abspath(photo.path) for photo in photos}
     unlabelled = [Photo(path, "") for path in files if is_photo(path) and os.path.abspath(path) not in labelled]
     faults += [warning for document in documents for warning in document.warnings]
-    return Dataset(source, names, photos, labels, unlabelled, faults)
+    if points:
+        photos, unlabelled = photos + [photo._replace(is_boxed=False) for photo in unlabelled], []
+    return with_points(Dataset(source, names, photos, labels, unlabelled, faults), points)
 
 
 def _with_used(names: Names, used: set[str]) -> Names:

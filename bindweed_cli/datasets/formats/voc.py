@@ -12,7 +12,7 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_bytes
 from bindweed_cli.core.names import Names, checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
-from bindweed_cli.datasets.documents import Document, Plant, located, read_documents
+from bindweed_cli.datasets.formats.documents import Document, Plant, located, read_documents
 from bindweed_cli.imaging.photo_files import Size
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -10,9 +10,10 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_ends, read_json
 from bindweed_cli.core.names import Names, checked_names
-from bindweed_cli.datasets.coco import Side
 from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
-from bindweed_cli.datasets.documents import Document, Plant, located, read_documents
+from bindweed_cli.datasets.formats.coco import Side
+from bindweed_cli.datasets.formats.documents import Document, Plant, located, read_documents
+from bindweed_cli.datasets.formats.points import Point
 from bindweed_cli.datasets.outlines import extent, traced
 from bindweed_cli.imaging.photo_files import Size
 
@@ -51,16 +52,18 @@ def _read_file(photo: Photo) -> Document:
     written_size = int(document.image_width or 0), int(document.image_height or 0)
     photo, size = located(photo, document.image_path or "", written_size)
     groups: dict[tuple[str, object], list[_Shape]] = {}  # the parts of one plant share a group
-    warnings = []
+    warnings, points = [], []
     for number, shape in enumerate(document.shapes, 1):
         (name,) = checked_names([str(shape.label)], f"shape {number}")
-        if len(shape.points) < _LEAST_POINTS.get(shape.shape_type or "polygon", np.inf):
+        if shape.shape_type == "point":
+            points += [Point(photo.path, x / size[0], y / size[1], name) for x, y in shape.points]
+        elif len(shape.points) < _LEAST_POINTS.get(shape.shape_type or "polygon", np.inf):
             message = f"shape {number}, a {shape.shape_type or 'polygon'}, has no area."
             warnings.append(Fault("empty box", photo.label_path, 0, message, fatal=False))
         elif name not in _NOT_PLANTS:
             group = (number,) if shape.group_id is None else shape.group_id
             groups.setdefault((name, group), []).append(shape)
-    return Document(photo, [_plant(name, shapes, size) for (name, _), shapes in groups.items()], warnings)
+    return Document(photo, [_plant(name, shapes, size) for (name, _), shapes in groups.items()], warnings, points)
 
 
 def _plant(name: str, shapes: Sequence[_Shape], size: Size) -> Plant:

@@ -1,0 +1,1 @@
+"""The formats of labels, a file each. `table.py` lists them."""

@@ -1,0 +1,188 @@
+"""COCO's JSON."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.files import read_ends, read_json
+from bindweed_cli.core.names import checked_names
+from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.outlines import extent
+from bindweed_cli.datasets.photo_search import find_photos
+from bindweed_cli.datasets.run_lengths import outline_of
+from bindweed_cli.imaging.photo_files import Size, read_header
+
+Identifier = int | float | str
+Category = Annotated[int, Meta(ge=-(2**31), le=2**31)]
+Side = Annotated[float, Meta(ge=0, le=2**31)]
+
+
+class _Image(Struct):
+    id: Identifier
+    file_name: str | None = None
+    width: Side | None = None
+    height: Side | None = None
+    outlined_by: str = ""
+
+
+class _Category(Struct):
+    id: Category
+    name: str | int
+    supercategory: str | None = None
+
+
+class _Annotation(Struct, gc=False):
+    image_id: Identifier
+    category_id: Category
+    bbox: list[float] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
+    segmentation: list[list[float] | float] | dict[str, Any] | None = None  # a dict is a run-length mask
+
+
+class _Document(Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation]
+
+
+def is_coco(path: str) -> bool:
+    ends = read_ends(path, 2**20)
+    return b'"categories"' in ends and (b'"images"' in ends or b'"annotations"' in ends)
+
+
+def coco_key(identifier: Identifier) -> int | str:
+    """Make 7, 7.0 and "7" the same id."""
+    if isinstance(identifier, int):
+        return identifier
+    text = str(identifier)
+    return int(text.partition(".")[0]) if text.removesuffix(".0").isdecimal() else text
+
+
+def read_coco(path: Path) -> Dataset:
+    document = read_json(path, _Document, "a COCO data set")
+    annotations, photos = document.annotations, _photos(document.images, path)
+    numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
+    if len(numbers) < len(photos):
+        raise BindweedError(f"{path}: two images have the same id, so their boxes cannot be told apart.")
+    written = [one.image_id for one in annotations]
+    numbers_as_written = {identifier: numbers.get(coco_key(identifier), -1) for identifier in set(written)}
+    owners = [numbers_as_written[identifier] for identifier in written]
+    if -1 in owners:
+        raise BindweedError(
+            f"{path}: a box has image_id {annotations[owners.index(-1)].image_id}, which is not among the images."
+        )
+    category_ids = _categories(document, path)
+    names = tuple(dict.fromkeys(category_ids.values()))
+    classes = {identifier: names.index(name) for identifier, name in category_ids.items()}
+
+    sizes = np.array([photo.stated_size for photo in photos], np.float64).reshape(-1, 2)[owners]
+    outlines, faults = np.empty(len(annotations), object), []
+    for row, one in enumerate(annotations):
+        outline = _outline(one.segmentation, sizes[row]) if one.segmentation else []
+        if outline is None:
+            message = f"the run lengths of annotations[{row}] do not fill their size, so only its box is used."
+            faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
+        if outline:
+            outlines[row] = outline
+        if outline and not one.bbox:
+            left, top, right, bottom = extent(outline) * np.tile(sizes[row], 2)
+            one.bbox = [left, top, right - left, bottom - top]
+        if len(one.bbox or ()) != 4:
+            raise BindweedError(f"{path}: the bbox of annotations[{row}] must be [left, top, width, height].")
+    xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), np.float64).reshape(-1, 4)
+    labels = Annotations.build(
+        Boxes.of(corners_from_top_left(xywh) / np.tile(sizes, 2), [classes[one.category_id] for one in annotations]),
+        owners,
+        crowd=[one.iscrowd for one in annotations],
+        difficult=[one.difficult for one in annotations],
+        areas=[one.area for one in annotations],
+        outlines=outlines,
+    )
+    return Dataset(str(path), names, photos, labels.by_photo(), [], faults, category_ids, names_from=str(path))
+
+
+def _photos(images: list[_Image], path: Path) -> list[Photo]:
+    """Return the photos in the order of their ids, which is how pycocotools breaks ties."""
+    images = sorted(images, key=lambda image: (isinstance(coco_key(image.id), str), coco_key(image.id)))
+    found, photos = find_photos(path, [one.file_name or str(one.id) for one in images]), []
+    for image, (photo, exists) in zip(images, found, strict=True):
+        size = int(image.width or 0), int(image.height or 0)
+        if not all(size) and not exists:
+            raise BindweedError(f"{path} gives no size for {photo}, and that photo is missing.")
+        if not all(size):
+            size = read_header(photo).size
+        photos.append(Photo(photo, str(path), exists, size, coco_key(image.id), outlined_by=image.outlined_by))
+    return photos
+
+
+def _categories(document: _Document, path: Path) -> dict[int, str]:
+    """Return the names by id, without parents that have no boxes of their own."""
+    used = {one.category_id for one in document.annotations}
+    parents = {one.supercategory for one in document.categories if one.supercategory != one.name}
+    kept = sorted(
+        (one for one in document.categories if one.id in used or one.name not in parents), key=attrgetter("id")
+    )
+    names = dict(zip((one.id for one in kept), checked_names([str(one.name) for one in kept], path), strict=True))
+    if len(names) < len(kept):
+        raise BindweedError(f"{path}: two categories have the same id.")
+    unknown = used - set(names)
+    if unknown:
+        raise BindweedError(f"{path}: a box has category_id {min(unknown)}, which is not among the categories.")
+    return names
+
+
+def _outline(segmentation: list[list[float] | float] | dict[str, Any], size: Floats) -> list[Floats] | None:
+    if isinstance(segmentation, dict):
+        return outline_of(segmentation)
+    polygons = (
+        [segmentation] if all(isinstance(one, float) for one in segmentation) else segmentation
+    )  # one bare polygon
+    return [
+        np.reshape(one, (-1, 2)) / size
+        for one in polygons
+        if isinstance(one, list) and len(one) >= 6 and len(one) % 2 == 0
+    ]
+
+
+def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Size], description: str = "") -> str:
+    """Write a set as COCO JSON. Ids count from 1."""
+    labels = dataset.labels
+    scale = np.array(sizes, np.float64).reshape(-1, 2)[labels.photos]
+    pixels = labels.xyxy * np.tile(scale, 2)
+    xywh = np.hstack([pixels[:, :2], pixels[:, 2:] - pixels[:, :2]]).round(4).tolist()
+    areas = np.where(np.isnan(labels.areas), area(pixels), labels.areas).round(4).tolist()
+    annotations = [
+        {
+            "id": row + 1,
+            "image_id": int(labels.photos[row]) + 1,
+            "category_id": int(labels.classes[row]) + 1,
+            "bbox": xywh[row],
+            "area": areas[row],
+            "iscrowd": int(labels.crowd[row]),
+            "segmentation": [(points * scale[row]).round(4).ravel().tolist() for points in labels.outlines[row] or ()],
+        }
+        | ({"difficult": 1} if labels.difficult[row] else {})
+        for row in range(len(labels))
+    ]
+    images = [
+        {"id": index, "file_name": name, "width": width, "height": height}
+        for index, (name, (width, height)) in enumerate(zip(file_names, sizes, strict=True), 1)
+    ]
+    for image, photo in zip(images, dataset.photos, strict=False):
+        if photo.outlined_by:
+            image["outlined_by"] = photo.outlined_by
+            description = f"The outlines are model-labelled, by {photo.outlined_by}."
+    categories = [{"id": index, "name": name} for index, name in enumerate(dataset.names, 1)]
+    return json.dumps(
+        {"info": {"description": description}, "categories": categories, "images": images, "annotations": annotations}
+    )

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.datasets.dataset import SOIL
+from bindweed_cli.datasets.formats.points import Point, format_points, points_of
+from bindweed_cli.datasets.loading import Reader
+
+READER = Reader(keeps_points=True)
+POINTS = [Point("b.png", 0.25, 0.5, "weed"), Point("c.png", 0.75, 0.125, "soil"), Point("c.png", 0.5, 0.5, "crop")]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "set"
+    folder.mkdir()
+    for seed, name in enumerate("abc"):
+        PIL.Image.fromarray(np.random.default_rng(seed).integers(0, 255, (40, 80, 3), np.uint8)).save(
+            folder / f"{name}.png"
+        )
+    (folder / "classes.txt").write_text("weed\ncrop\n")
+    (folder / "points.csv").write_text(format_points(POINTS))
+    return folder
+
+
+def rows(dataset):
+    return sorted(points_of(dataset, [photo.path[-5:] for photo in dataset.photos]))
+
+
+def test_every_photo_is_part_of_a_set_of_points(folder):
+    dataset = READER.load([folder])
+    assert [photo.is_boxed for photo in dataset.photos] == [False] * 3
+    assert dataset.points.classes.tolist() == [0, SOIL, 1]
+    assert rows(dataset) == sorted(POINTS)
+
+
+def test_points_follow_subsets_joins_and_renaming(folder):
+    twice = Reader(keeps_points=True, class_map={"weed": None}).load([folder, folder])
+    part = twice.subset(np.arange(6) == 4)
+    assert (twice.names, rows(part)) == (("crop",), [Point("b.png", 0.25, 0.5, "soil")])
+
+
+@pytest.mark.parametrize("reader", [Reader(), Reader(missing_is_empty=True)])
+def test_points_alone_are_never_taken_for_bare_soil(folder, reader):
+    with pytest.raises(BindweedError, match="only points"):
+        reader.load([folder])
+
+
+def test_boxes_stand_beside_points(folder):
+    (folder / "c.txt").write_text("1 0.5 0.5 0.2 0.2\n")
+    both, boxed = READER.load([folder]), Reader().load([folder])
+    assert rows(both) == sorted(POINTS)
+    assert [photo.path[-5:] for photo in both.photos if photo.is_boxed] == ["c.png"]
+    assert (len(boxed.photos), len(boxed.unlabelled), len(boxed.points)) == (1, 2, 0)
+
+
+def test_labelme_points(folder):
+    (folder / "points.csv").unlink()
+    for name in ("b.png", "c.png"):
+        shapes = [
+            {"label": one.name, "points": [[one.x * 80, one.y * 40]], "shape_type": "point"}
+            for one in POINTS
+            if one.photo == name
+        ]
+        (folder / name).with_suffix(".json").write_text(json.dumps({"shapes": shapes, "imagePath": name}))
+    dataset = READER.load([folder])
+    assert (dataset.names, len(dataset.photos), rows(dataset)) == (("weed", "crop"), 3, sorted(POINTS))
+    assert not any(photo.is_boxed for photo in dataset.photos)
