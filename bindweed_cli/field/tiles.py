@@ -107,15 +107,16 @@ def _scale(image: GeoImage, record: Record) -> Floats:
     return scale
 
 
-def with_ground_scale(record: Record, mm_per_pixel: float | None, photo_size: Size | None) -> Record:
-    """Return a record for training photos of this ground scale and size, as `train --mm-per-pixel` would store it."""
-    if not mm_per_pixel or (mm_per_pixel == record.mm_per_pixel and not photo_size):
+def with_ground_scale(record: Record, mm_per_pixel: float | None, photo_side: int | None) -> Record:
+    """Return the record of a model whose training photos had this ground scale and this longer side."""
+    size = (photo_side, photo_side) if photo_side else record.photo_size
+    if not mm_per_pixel or (not size and mm_per_pixel == record.mm_per_pixel):
         return record
-    if not photo_size:
+    if not size:
         raise BindweedError(
-            "--mm-per-pixel is the ground scale of the model's training photos, and the model does not record their "
-            f"size. Give it with --photo-size WxH. For a scale per pixel of the network, give {max(record.size)}."
+            "--mm-per-pixel is the ground scale of the model's training photos, but the model does not record their "
+            f"size. Add --photo-side PIXELS. If your scale is per pixel of the network, that is {max(record.size)}."
         )
-    scale = mm_per_pixel * float(np.sqrt(np.prod(photo_size) / np.prod(record.working_size(photo_size))))
-    notes.info(f"The network sees its training photos at {scale:.3g} mm a pixel.")
+    scale = mm_per_pixel * max(size) / max(record.size if photo_side else record.working_size(size))
+    notes.info(f"Training photos of {max(size)} px at {mm_per_pixel:g} mm are {scale:.3g} mm a pixel to the network.")
     return replace(record, mm_per_pixel=scale)
