@@ -63,7 +63,9 @@ def process(*arguments, before="pass"):
 
 
 def without(*modules):
-    return f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    """Return a line of Python after which these modules seem not to be installed."""
+    find = f"lambda name, *rest, find=finder.find_spec: None if name in {modules} else find(name, *rest)"
+    return f"import sys; [setattr(finder, 'find_spec', {find}) for finder in sys.meta_path]"
 
 
 def photo(path, size=(60, 40), label=None, **options):

@@ -1,4 +1,4 @@
-"""Darknet's `detector` commands: its arguments and flags, in front of detect/darknet_commands."""
+"""Darknet's `detector` commands: its arguments and flags, in front of compat/."""
 
 import sys
 import time

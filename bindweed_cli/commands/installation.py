@@ -1,8 +1,11 @@
 """What is installed, what really works, and what is in conflict. It imports nothing until asked."""
 
+import pkgutil
 from importlib import import_module, metadata
 from typing import get_args
 
+import bindweed_cli
+from bindweed_cli.commands.main import COMMANDS, EXTRAS
 from bindweed_cli.core.errors import BindweedError
 
 # Each module, with the packages that can provide it.
@@ -43,6 +46,22 @@ def versions_and_problems() -> tuple[dict[str, str | None], list[str]]:
                 removal = f"pip uninstall -y {' '.join(installed)}, then: " if installed else ""
                 problems.append(f"{module} does not load ({error}). Run: {removal}pip install {packages[0]}")
     return versions, problems
+
+
+def unloadable_code() -> tuple[set[str], list[str]]:
+    """Import every command, and all the code behind it. Return the extras that are not installed, and the problems."""
+    extras, problems = set(), set()
+    found = pkgutil.walk_packages(bindweed_cli.__path__, "bindweed_cli.", onerror=lambda name: None)
+    modules = [module.name for module in found]
+    for name in {*modules, *(f"bindweed_cli.commands.{command}" for command in COMMANDS)} - {"bindweed_cli.__main__"}:
+        try:
+            import_module(name)
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+                extras.add(EXTRAS[error.name])
+            else:
+                problems.add(f"A part of bindweed does not load ({error}). Install bindweed again.")
+    return extras, sorted(problems)
 
 
 def working_devices() -> dict[str, str | None]:

@@ -14,28 +14,41 @@ from bindweed_cli import __version__
 from bindweed_cli.commands import darknet_words, streams
 from bindweed_cli.core.errors import BindweedError, notes
 
-COMMANDS = {
-    "detect": "Find the plants in photos and videos.",
-    "map": "Score detections against labels.",
-    "synth": "Make synthetic training images.",
-    "anchors": "Fit anchors to a set's boxes.",
-    "cfg": "Write a network as a Darknet cfg.",
-    "train": "Train a detector.",
-    "twostage": "Train or score the two-stage model.",
-    "export": "Write a model as one ONNX file.",
-    "info": "Print a model's layers.",
-    "label": "Label photos in a browser, while a model learns.",
-    "prelabel": "Pick photos to label, with draft boxes.",
-    "count": "Count plants and their cover, per photo and plot.",
-    "survey": "Map the plants of a mosaic or of drone photos.",
-    "prescribe": "Turn a survey into a spray map.",
-    "spray": "Time a sprayer's valves from a camera.",
-    "data": "Check, convert, split or outline a labelled set.",
-    "detector": "Darknet's test, demo, map, valid, recall, calc_anchors and train.",
-    "partial": "Darknet's partial: cut a backbone from weights.",
-    "doctor": "Show versions, working devices and conflicts.",
+_COMMANDS_BY_JOB = {
+    "Find and count plants": {
+        "detect": "Find the plants in photos and videos.",
+        "count": "Count plants and their cover, per photo, plot and treatment.",
+    },
+    "Teach it your field": {
+        "label": "Name leaves or draw boxes in a browser, and get a model.",
+        "train": "Train a detector.",
+        "map": "Score detections against labels.",
+        "prelabel": "Pick photos to label in another tool, and suggest boxes.",
+        "data": "Check, convert, split or outline a labelled set.",
+    },
+    "Spray": {
+        "survey": "Map the plants of a mosaic or of drone photos.",
+        "prescribe": "Turn a survey into a spray map.",
+        "spray": "Time a sprayer's valves from a camera.",
+    },
+    "Repeat the papers": {
+        "synth": "Make synthetic training images.",
+        "anchors": "Fit anchors to a set's boxes.",
+        "cfg": "Write a network as a Darknet cfg.",
+        "twostage": "Train or score the two-stage model.",
+    },
+    "Run Darknet's commands": {
+        "detector": "test, demo, map, valid, recall, calc_anchors and train.",
+        "partial": "Cut a backbone from weights.",
+    },
+    "Deploy and inspect": {
+        "export": "Write a model as one ONNX file.",
+        "info": "Print a model's layers.",
+        "doctor": "Check the installation.",
+    },
 }
-_EXTRAS = {
+COMMANDS = [name for commands in _COMMANDS_BY_JOB.values() for name in commands]
+EXTRAS = {
     **dict.fromkeys(("torch", "torchvision", "huggingface_hub", "safetensors"), "train"),
     **dict.fromkeys(("affine", "pyogrio", "pyproj", "rasterio", "shapely"), "geo"),
     **dict.fromkeys(("gpiozero", "serial"), "robot"),
@@ -52,7 +65,7 @@ class _Notes(logging.Handler):
 
 class _Bindweed(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -64,8 +77,9 @@ class _Bindweed(click.Group):
         return super().parse_args(ctx, darknet_words.spelt_out(darknet_words.command_first(args, COMMANDS)))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for job, commands in _COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(9), summary) for name, summary in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         # Before OpenCV loads: it and FFmpeg would print their own reports, cameras' passwords included.
@@ -84,7 +98,7 @@ class _Bindweed(click.Group):
         except MemoryError:
             raise click.ClickException("Out of memory. Try a smaller --size, or fewer photos at once.") from None
         except ModuleNotFoundError as error:
-            extra = _EXTRAS.get(error.name or "")
+            extra = EXTRAS.get(error.name or "")
             if extra:
                 cure = f"Install the `{extra}` extra: pip install '.[{extra}]' in bindweed's folder."
             else:

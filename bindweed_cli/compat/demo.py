@@ -67,14 +67,14 @@ def detect_frames(detector: Detector, video: Video, settings: DemoSettings) -> G
             if 0 < settings.time_limit_sec < now - start:
                 return
     finally:
-        stack.close()  # unlike `with`, this tells the video's draft of no error, which would discard it
+        stack.close()  # unlike `with`, this passes on no error, which would discard the staged video
 
 
 def _savers(settings: DemoSettings, rate: float, stack: ExitStack) -> list[Callable[[Image], None]]:
     savers: list[Callable[[Image], None]] = []
     if settings.out_filename:
-        draft = stack.enter_context(OutputFile(settings.out_filename, "demo").draft())
-        savers.append(stack.enter_context(VideoFile(draft, rate)).write)
+        staged = stack.enter_context(OutputFile(settings.out_filename, "demo").staging())
+        savers.append(stack.enter_context(VideoFile(staged, rate)).write)
     if settings.prefix:
         folder, start = os.path.split(settings.prefix)
         frames = stack.enter_context(closing(OutputFolder(folder, f"demo-{start}")))

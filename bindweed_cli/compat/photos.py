@@ -11,7 +11,7 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.outputs import OutputFile, may_draw
+from bindweed_cli.core.outputs import OutputFile, side_picture
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.datasets.label_text import format_labels
@@ -19,10 +19,7 @@ from bindweed_cli.datasets.yolo import darknet_label_path
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.imaging.drawing import annotate, encode_annotated
 from bindweed_cli.imaging.images import read_photo, size_of
-from bindweed_cli.imaging.photo_files import ANNOTATED
 from bindweed_cli.scoring.scores import SCORE_FLOOR
-
-_PICTURE = "predictions.jpg"
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ def detect_photos(
 ) -> Generator[str | BindweedError, None, None]:
     """Yield each photo's text, or its error. The JSON file is written at the end, or when the run is stopped."""
     names, frames = detector.names, []
-    draws = may_draw(_PICTURE, ANNOTATED)
+    picture = side_picture("predictions.jpg", "test")
     out = OutputFile(settings.out, "test") if settings.out else None
     try:
         for number, path in enumerate(paths, 1):
@@ -50,8 +47,8 @@ def detect_photos(
                 yield heading + reports.text_lines(boxes, names, size_of(pixels), with_boxes=settings.ext_output)
                 if out:
                     frames.append(reports.json_frame(number, path, boxes[boxes.scores > SCORE_FLOOR], names))
-                if draws:
-                    write_whole(_PICTURE, encode_annotated(annotate(pixels, boxes, names)))
+                if picture:
+                    picture.write(encode_annotated(annotate(pixels, boxes, names)))
                 if settings.save_labels:
                     _save_labels(path, boxes)
             except BindweedError as error:

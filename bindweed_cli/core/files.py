@@ -133,15 +133,15 @@ def distinct_stems(paths: Sequence[str], stems: Sequence[str], separator: str) -
 def write_whole(path: StrPath, data: bytes) -> None:
     """Write a file so that it is never seen, or left, half written."""
     folder = os.path.dirname(path)
-    draft = os.path.join(folder, f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
+    temporary = os.path.join(folder, f".bindweed-{os.getpid()}-{threading.get_ident()}.part")
     if folder and not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
     try:
-        with open(draft, "wb") as file:
+        with open(temporary, "wb") as file:
             file.write(data)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except BaseException as error:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
         if isinstance(error, OSError):
             raise BindweedError(f"Cannot write {path}: {error.strerror}.") from None
         raise

@@ -34,6 +34,15 @@ def may_draw(path: StrPath, signature: bytes) -> bool:
     return is_free
 
 
+def side_picture(path: StrPath, command: str) -> "OutputFile | None":
+    """Claim a picture that is not a command's real work. One that is in the way, such as Darknet's, stops nothing."""
+    try:
+        return OutputFile(path, command)
+    except BindweedError:
+        notes.warning(f"{path} is not this command's earlier output, so it stays as it is. Delete it to get a new one.")
+        return None
+
+
 def replace_own(path: StrPath, data: bytes, signature: bytes) -> None:
     check_replaceable(path, signature)
     write_whole(path, data)
@@ -109,7 +118,7 @@ class OutputFolder:
         write_whole(os.path.join(self.path, name), content)
 
     @contextmanager
-    def drafts(self) -> Iterator[Path]:
+    def staging(self) -> Iterator[Path]:
         """Give a folder to libraries that write their own files. What it holds at the end becomes results."""
         self.hold()
         with tempfile.TemporaryDirectory(prefix=".bindweed-", dir=self.path) as folder:
@@ -120,6 +129,8 @@ class OutputFolder:
                 self._enter(name, _file_checksum(path), "")
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 path.replace(self.path / name)
+
+    drafts = staging
 
     def _enter(self, name: str, checksum: int, source: str) -> None:
         """Record a file before it appears: after a kill, every file that exists is in the ledger."""
@@ -153,9 +164,9 @@ class OutputFile:
         self._folder.write(self.path.name, data)
 
     @contextmanager
-    def draft(self) -> Iterator[Path]:
+    def staging(self) -> Iterator[Path]:
         """Give a path to a library that writes the file itself."""
-        with self._folder.drafts() as folder:
+        with self._folder.staging() as folder:
             yield folder / self.path.name
 
 

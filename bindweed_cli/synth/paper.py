@@ -9,10 +9,11 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Floats, Ints
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.vegetation import clear_vegetation
 from bindweed_cli.synth.camera import gamma_table
 from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.plants import Plant, cut_plants
-from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
+from bindweed_cli.synth.scene import LEAST_LEAF, LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
 
 OBJECT_ANGLES = np.arange(0, 360, 15)
 OBJECT_ZOOMS = np.linspace(0.5, 1.5, 11)
@@ -52,17 +53,18 @@ def balanced_pairs(classes: Ints, count: int | None, rng: np.random.Generator) -
 class PaperRecipe:
     def __init__(self, store: PhotoStore) -> None:
         self._store, self._originals = store, Originals(store)
-        self._plants_of = lru_cache(32)(self._cut_plants)
+        self._base = lru_cache(32)(self._prepared_base)
 
     def scene(self, rng: np.random.Generator, plant: Plant, base: int) -> Scene:
         store = self._store
         frame = store.sizes[base]
         # Gamma is the last step in the paper; applied to each part before zooming, it has fewer pixels to do.
         gamma = gamma_table(rng.choice(GAMMAS))
-        pixels, base_matrix, base_shift = _moved_base(self._originals.scene(base, False).pixels, gamma, rng)
+        image, plants = self._base(base)
+        pixels, base_matrix, base_shift = _moved_base(image, gamma, rng)
         layers = [
             (one, move_plant(one, base_matrix, base_matrix @ _centre(one) + base_shift, frame, with_pixels=False))
-            for one in self._plants_of(base)
+            for one in plants
         ]
         pasted = self._moved_object(plant, frame, rng)
         covered = np.zeros(pixels.shape[:2], np.uint8)
@@ -73,9 +75,17 @@ class PaperRecipe:
         sources = [store.dataset.photos[index].path for index in (base, plant.photo)]
         return Scene(pixels, Boxes.merge(boxes), sources)
 
-    def _cut_plants(self, photo: int) -> list[Plant]:
-        labels = self._store.labels(photo)
-        return cut_plants(self._store.pixels(photo), labels[~labels.crowd], photo)
+    def _prepared_base(self, photo: int) -> tuple[Image, list[Plant]]:
+        """Return a photo and its plants. Other vegetation loses its green, or green would be learned as soil."""
+        image, labels = self._originals.scene(photo, False).pixels, self._store.labels(photo)
+        plants = cut_plants(image, labels[~labels.crowd], photo)
+        stray = cv2.dilate(clear_vegetation(image), np.ones((5, 5), np.uint8))
+        soil = np.array(cv2.mean(image, cv2.bitwise_not(stray))[:3]) + 1
+        for plant in plants:
+            left, top, width, height = np.add(cv2.boundingRect(plant.mask), (*plant.corner, 0, 0))
+            stray[top : top + height, left : left + width] = 0
+        in_soil_colour = cv2.transform(image, np.outer(soil / soil.sum(), np.ones(3)))
+        return cv2.copyTo(in_soil_colour, stray, image.copy()), plants
 
     def _moved_object(self, plant: Plant, frame: tuple[int, int], rng: np.random.Generator) -> Moved | None:
         """Turn the plant's photo about its centre. A plant that this takes out of the frame is tried again."""
@@ -109,9 +119,8 @@ def _visible(layers: Sequence[tuple[Plant, Moved | None]], covered: Image) -> Bo
     corners, classes = [], []
     for plant, moved in layers:
         if moved:
-            whole = (moved.alpha > 127).view(np.uint8)
-            seen = cv2.subtract(whole, covered[moved.window])
-            if moved.visible * cv2.countNonZero(seen) > LEAST_VISIBLE / 2 * cv2.countNonZero(whole):
+            seen = cv2.subtract((moved.alpha > 127).view(np.uint8), covered[moved.window])
+            if cv2.countNonZero(seen) >= LEAST_LEAF:
                 corners.append(extent(seen, moved.window, size_of(covered)))
                 classes.append(plant.class_id)
     return Boxes.of(corners, classes)

@@ -19,7 +19,8 @@ from bindweed_cli.synth.plants import Plant
 LEAST_VISIBLE = 0.25
 """A plant with less than this share left in view loses its label."""
 _ALWAYS_VISIBLE = 48**2  # pixels of box: a corner of a large plant is still a plant
-_MOSTLY, _LEAST_LEAF = 0.85, 12  # a share of a box; pixels
+_MOSTLY = 0.85  # of a box; one with less in view counts as cut
+LEAST_LEAF = 12  # pixels; a plant that shows fewer has no label
 _RIM = 4
 _FLIP_CODES = {1: 1, 2: 0, 3: -1}
 
@@ -114,11 +115,13 @@ def _in_view(boxes: Boxes, region: ArrayLike, size: Size, mask: Image | None) ->
     kept = (inside > LEAST_VISIBLE * area(boxes.xyxy)) | (inside * size[0] * size[1] > _ALWAYS_VISIBLE)
     if mask is not None:
         cut = np.flatnonzero(kept & (inside < _MOSTLY * area(boxes.xyxy)))
-        for row, (left, top, right, bottom) in zip(cut, pixel_boxes(replace(boxes, xyxy=clipped)[cut], mask), strict=True):
+        for row, (left, top, right, bottom) in zip(
+            cut, pixel_boxes(replace(boxes, xyxy=clipped)[cut], mask), strict=True
+        ):
             window = np.s_[top:bottom, left:right]
             leaves = (mask[window] == boxes.classes[row] + 1) | (mask[window] == UNKNOWN)
             clipped[row] = extent(leaves.view(np.uint8), window, size_of(mask))
-            kept[row] = np.count_nonzero(leaves) >= _LEAST_LEAF
+            kept[row] = np.count_nonzero(leaves) >= LEAST_LEAF
     return replace(boxes, xyxy=clipped)[kept]
 
 

@@ -84,7 +84,7 @@ def test_a_single_file_replaces_only_itself_and_keeps_no_one_out():
     first = OutputFile("new/a.cfg", "cfg")
     first.write("first")
     assert in_another_process("OutputFile('new/b.cfg', 'cfg').write('beside it')") == ""
-    with OutputFile("new/a.cfg", "cfg").draft() as path:
+    with OutputFile("new/a.cfg", "cfg").staging() as path:
         path.write_text("second")
     OutputFile("new/b.cfg", "cfg").write("again")
     OutputFile(write("from_mktemp"), "cfg").write("nothing is lost")
