@@ -15,7 +15,7 @@ from bindweed_cli.core.outputs import OutputFile, side_picture
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.datasets.label_text import format_labels
-from bindweed_cli.datasets.yolo import darknet_label_path
+from bindweed_cli.datasets.formats.yolo import darknet_label_path
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.imaging.drawing import annotate, encode_annotated
 from bindweed_cli.imaging.images import read_photo, size_of

@@ -93,8 +93,8 @@ def test_doctor_runs_the_model_and_names_conflicts(bindweed, monkeypatch):
 
 @pytest.mark.slow
 def test_doctor_names_a_missing_part_as_a_problem_and_a_missing_extra_as_none():
-    result = process("doctor", before=without("torch", "ray", "bindweed_cli.compat.recall"))
+    result = process("doctor", before=without("flask", "bindweed_cli.compat.recall"))
     assert result.returncode == 1
-    assert "These extras are not installed: train." in result.stdout
+    assert "These extras are not installed: label." in result.stdout
     assert [line for line in result.stdout.splitlines() if "Problem" in line and "compat.recall" not in line] == []
     assert "compat.recall" in result.stdout

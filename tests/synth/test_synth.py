@@ -110,6 +110,39 @@ def test_paper_labels_fit_what_is_visible(bindweed):
     assert checked > 0, "nine labels in ten must hug their plant's visible pixels"
 
 
+def test_the_papers_recipe_leaves_no_green_without_a_box(bindweed):
+    image = disc(GREEN)
+    cv2.circle(image, (190, 60), 14, GREEN, -1)  # which has no label
+    cv2.circle(image, (45, 150), 24, GREEN, -1)  # which a zoom pushes out of the frame, bit by bit
+    cv2.imwrite(str(write("set/a.png")), image)
+    write("set/a.txt", "0 0.5 0.5 0.27 0.27\n0 0.1875 0.625 0.22 0.22\n")
+    bindweed("synth", "set", "--out", "out", "--recipe", "paper", "--count", 60)
+    made = Reader().load(["out"])
+    for index, one in enumerate(made.photos):
+        blue, green, red = cv2.split(cv2.imread(one.path).astype(np.int32))
+        unlabelled = green > np.maximum(blue, red) + 60
+        for left, top, right, bottom in made.labels.of_photo(index).pixels(240, 240).round().astype(int):
+            unlabelled[max(0, top - 2) : bottom + 2, max(0, left - 2) : right + 2] = False
+        assert unlabelled.sum() < 20
+
+
+def test_a_cut_out_keeps_its_pale_stalk():
+    image = cv2.line(disc(None), (70, 120), (170, 120), (110, 165, 135), 4)
+    for centre in (70, 170):
+        cv2.circle(image, (centre, 120), 22, GREEN, -1)
+    (plant,) = cut_plants(image, Annotations.gather([Boxes.of([0.18, 0.38, 0.82, 0.62], [0])]), 0)
+    assert cv2.connectedComponents(plant.mask)[0] == 2  # the soil, and one plant
+
+
+def test_a_box_that_a_view_cuts_shrinks_to_its_leaves_or_goes():
+    mask = np.zeros((100, 100), np.uint8)
+    mask[10:20, 10:90] = mask[10:90, 80:90] = 1
+    plant = Scene(cv2.merge([mask] * 3), Boxes.of([0.1, 0.1, 0.9, 0.9], [0]), mask=mask)
+    top_left, bottom_left = (view(plant, (60, 60), np.array([0, top]), np.ones(2), 0) for top in (0, 40))
+    np.testing.assert_allclose(top_left.boxes.pixels(60, 60), [[10, 10, 60, 20]])
+    assert len(bottom_left.boxes) == 0
+
+
 def test_field_labels_cover_every_plant_and_nothing_else(bindweed, scenes):
     counts = bindweed.json("synth", scenes, "--out", "out", "--count", 24)["boxes"]
     made = Reader().load(["out"])
