@@ -129,7 +129,7 @@ def remove_other_runs(out: OutputFolder) -> None:
 
 def _read_back(labels: Path) -> Boxes:
     from bindweed_cli.datasets.rows import read_rows
-    from bindweed_cli.datasets.yolo import boxes_in
+    from bindweed_cli.datasets.formats.yolo import boxes_in
 
     return boxes_in(read_rows([str(labels)]))[0]
 

@@ -44,7 +44,23 @@ def otsu_mask(bgr: Image) -> Mask | None:
     contrast = cv2.mean(greenness, mask)[0] - cv2.mean(greenness, cv2.bitwise_not(mask))[0]
     if contrast < _LEAST_CONTRAST or green < 1.02 * red or green < 1.05 * blue:
         return None
-    return _tidied(mask)
+    return _tidied(_grown(bgr, _tidied(mask)))
+
+
+def _grown(bgr: Image, seed: Mask) -> Mask:
+    """Redraw a mask by hysteresis on CIELAB's a*, which keeps stalks and pale leaves, and leaves out dark shade."""
+    redness = cv2.GaussianBlur(cv2.cvtColor(bgr, cv2.COLOR_BGR2Lab)[..., 1].astype(np.float32), (3, 3), 0.6)
+    soil = redness[cv2.dilate(seed, np.ones((5, 5), np.uint8)) == 0]
+    if len(soil) < 10:
+        return seed
+    level = np.median(soil)
+    contrast, deviation = level - cv2.mean(redness, seed)[0], 1.48 * np.median(np.abs(soil - level))
+    weak = redness < level - np.clip(2.5 * deviation, 0.3 * contrast, 0.6 * contrast)
+    strong = (seed > 0) & (redness < level - 0.7 * contrast)
+    if contrast <= 2 or not strong.any():
+        return seed
+    parts = cv2.connectedComponents(weak.view(np.uint8))[1]
+    return np.isin(parts, np.unique(parts[strong])) * np.uint8(255)
 
 
 def _tidied(mask: Mask) -> Mask:
