@@ -92,7 +92,7 @@ def test_two_training_processes_share_one_model(isolated, bindweed, scenes):
         "-m",
         "bindweed_cli",
     )
-    assert json.loads(isolated(*launch, *call, "--out", "two", "--json"))["step"] in (50, 60)
+    assert json.loads(isolated(*launch, *call, "--out", "two", "--json"))["step"] == 60
     bindweed(*call, "--out", "one")
     one, two = (json.loads(str(np.load(f"{folder}/checkpoint.npz")["facts"])) for folder in ("one", "two"))
     assert two["seen"] == 2 * one["seen"]

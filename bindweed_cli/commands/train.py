@@ -4,7 +4,7 @@ import click
 from click.core import ParameterSource
 
 from bindweed_cli.commands import options
-from bindweed_cli.commands.training import follow, print_outcome, run_options, start_run
+from bindweed_cli.commands.training import run_options, run_training
 from bindweed_cli.darknet.architectures import ARCHITECTURES
 from bindweed_cli.datasets.loading import Reader
 
@@ -24,27 +24,21 @@ from bindweed_cli.datasets.loading import Reader
     "--borrow", multiple=True, type=options.PATH, metavar="DATASET", help="Take more plants and soil from this set."
 )
 @click.option(
-    "--unlabelled/--no-unlabelled", default=False, help="Learn from the set's photos that have no labels, too."
-)
-@click.option(
     "--recipe",
     type=click.Choice(["quick", "paper"]),
     default="quick",
     help="paper is Gao et al.'s loss, optimiser and augmentation.",
 )
-def command(reader: Reader, as_json: bool, **given: Any) -> None:
+def command(reader: Reader, **given: Any) -> None:
     """Train a detector, and write it as DIR/best.cfg, .weights, .names and .onnx.
 
     \b
     Example:
-      bindweed train photos/ --out model --minutes 5
+      bindweed train photos/ --crop maize --out model
     """
     states_arch = click.get_current_context().get_parameter_source("arch") == ParameterSource.COMMANDLINE
     if given["model"] and (states_arch or given["size"]):
         raise click.UsageError("A cfg sets its own layers and size. Leave out --arch and --size, or --model.")
     if given["borrow"] and (given["synth"] is False or given["recipe"] == "paper"):
         raise click.UsageError("--borrow feeds the quick recipe's synthesis. Leave out --no-synth and --recipe paper.")
-    run = start_run(reader, **given)
-    follow(run.steps())
-    if not run.trainer.team.rank:
-        print_outcome(run, as_json)
+    run_training(reader, **given)

@@ -4,7 +4,8 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,8 @@ from bindweed_cli.core.errors import plural
 
 if TYPE_CHECKING:
     from bindweed_cli.datasets.loading import Reader
-    from bindweed_cli.training.folder_run import FolderRun
     from bindweed_cli.training.run import Report
+    from bindweed_cli.training.train import Outcome
 
 
 def run_options(command: Any) -> Any:
@@ -28,12 +29,21 @@ def run_options(command: Any) -> Any:
             "--valid",
             type=options.PATH,
             metavar="DATASET",
-            help="Chooses the best weights.  [default: the set's own, or a fifth of it]",
+            help="Photos to score the model on.  [default: the set's own, or a fifth of a large set]",
         ),
         click.option("--out", required=True, type=options.PATH, metavar="DIR"),
+        click.option(
+            "--crop",
+            "crops",
+            multiple=True,
+            metavar="CLASS",
+            help="Store this class as a crop; repeat it for each. The others are weeds.",
+        ),
         click.option("--minutes", type=options.ABOVE_ZERO, help="Train for this long."),
         click.option(
-            "--steps", type=options.POSITIVE, help="Train for this many steps, which is repeatable.  [default: 4,000]"
+            "--steps",
+            type=options.POSITIVE,
+            help="Train for this many steps, which is repeatable.  [default: by the size of the set]",
         ),
         click.option("--resume", is_flag=True, help="Carry on from the checkpoint in --out, with its settings."),
         options.size("The input that photos are fitted into.  [default: chosen from the box sizes]"),
@@ -55,13 +65,20 @@ def run_options(command: Any) -> Any:
     return command
 
 
-def start_run(
-    reader: "Reader", out: Path, resume: bool, device: str, datasets: Sequence[Path], valid: Path | None, **given: Any
-) -> "FolderRun":
-    """Start the run that a command's options describe."""
+def run_training(
+    reader: "Reader",
+    out: Path,
+    resume: bool,
+    device: str,
+    as_json: bool,
+    datasets: Sequence[Path],
+    valid: Path | None,
+    **given: Any,
+) -> None:
+    """Train as a command's options say, and print the progress and the outcome."""
     started, context = time.monotonic(), click.get_current_context()
     from bindweed_cli.training.settings import Settings
-    from bindweed_cli.training.starting import start  # --help needs no torch
+    from bindweed_cli.training.train import train  # --help needs no torch
 
     settings = Settings(
         datasets=tuple(map(os.path.abspath, datasets)),
@@ -73,49 +90,65 @@ def start_run(
         **given,
     )
     stated = [name for name in vars(settings) if context.get_parameter_source(name) == ParameterSource.COMMANDLINE]
-    return start(settings, out, resume=resume, stated=stated, device=device, started=started)
+    outcome = train(settings, out, _ProgressLines(), resume=resume, stated=stated, device=device, started=started)
+    if outcome and as_json:
+        print_json(_as_json(outcome))
+    elif outcome:
+        _print_outcome(outcome)
 
 
-def follow(reports: Iterator["Report"]) -> None:
-    """Show a bar on a terminal, and everywhere a line for each validation and each tenth."""
-    is_terminal, tenths = sys.stderr.isatty(), 10
-    with click.progressbar(
-        reports, 1000, hidden=not is_terminal, label="Training", file=sys.stderr, item_show_func=_shown
-    ) as bar:
-        for report in reports:
-            line = f"{report.spent:4.0%}  step {report.step:,}  {_shown(report)}"
-            if report.scores:
-                classes = ", ".join(
-                    f"{one.name} {one.ap:.3f}" for one in report.scores.classes[:6] if one.ap is not None
-                )
-                line += f"  mAP50 {report.scores.map:.3f}  ({classes})"
-            if report.scores or int(10 * report.spent) > tenths:
-                tell("\r\033[K" * is_terminal + line)
-            tenths = int(10 * report.spent)
-            advance = int(1000 * report.spent) - bar.pos
-            if advance > 0:
-                bar.update(advance, report)
+class _ProgressLines:
+    """Shows a line for each validation and each tenth of the work, and on a terminal the latest step too."""
+
+    def __init__(self) -> None:
+        self._tenths = 10
+
+    def __call__(self, report: "Report") -> None:
+        line = f"{report.done:4.0%}  "
+        line += f"step {report.step:,}  loss {report.loss:.3f}" if report.step else "labelled by the teacher"
+        if report.scores:
+            classes = ", ".join(f"{one.name} {one.ap:.3f}" for one in report.scores.classes[:6] if one.ap is not None)
+            line += f"  mAP50 {report.scores.map:.3f}  ({classes})"
+        if report.scores or report.done >= 1 or int(10 * report.done) > self._tenths:
+            tell("\r\033[K" * sys.stderr.isatty() + line)
+        elif sys.stderr.isatty():
+            click.echo(f"\033[K{line}\r", nl=False, err=True)
+        self._tenths = int(10 * report.done)
 
 
-def _shown(report: "Report | None") -> str | None:
-    return f"loss {report.loss:.3f}" if report else None
+def _as_json(outcome: "Outcome") -> dict[str, object]:
+    record = outcome.record
+    return {
+        "model": str(outcome.model),
+        "map": outcome.map,
+        "step": outcome.step,
+        "threshold": record.threshold,
+        "seconds": outcome.seconds,
+        "accuracy": asdict(record.accuracy) if record.accuracy else None,
+    } | ({"softmax_map": outcome.softmax_map, "elm": outcome.elm} if outcome.elm else {})
 
 
-def print_outcome(run: "FolderRun", as_json: bool, **more: object) -> None:
-    model, progress = run.out.path / "best.onnx", run.progress
-    if as_json:
-        best = {"map": progress.best_map, "step": progress.best_step, "threshold": progress.threshold}
-        print_json({"model": str(model), **best, "seconds": progress.seconds, **more})
-        return
-    if run.has_learned_held_out:
+def _print_outcome(outcome: "Outcome") -> None:
+    from bindweed_cli.training.data import LEAST_TO_HOLD_OUT
+
+    accuracy = outcome.record.accuracy
+    if outcome.elm:
+        tell(f"The ELM has {outcome.elm['units']:,} units, and took {outcome.elm['seconds']:.0f} s to tune and fit.")
+    click.echo(f"Kept the model of step {outcome.step:,}, with the threshold {outcome.record.threshold:g}.")
+    if not accuracy:
         click.echo(
-            f"mAP50 {progress.best_map:.3f} on {plural(len(run.data.valid.photos), 'held-out photo')}, half-way. "
-            f"The model then learned from all the photos, to step {progress.best_step:,}. "
-            f"Its threshold is {progress.threshold:g}."
+            "It has no score: too few photos have boxes that it did not learn. "
+            f"Give some with --valid, or box at least {LEAST_TO_HOLD_OUT} new ones, so that a fifth can be held out."
+        )
+    elif accuracy.map50_range:
+        low, high = accuracy.map50_range
+        click.echo(
+            f"Validation mAP50 {accuracy.map50:.3f} on {accuracy.photos:,} photos. "
+            f"On more photos like them, expect {low:.2f} to {high:.2f} (a 90% range)."
         )
     else:
         click.echo(
-            f"Kept the model of step {progress.best_step:,}: validation mAP50 {progress.best_map:.3f}, "
-            f"threshold {progress.threshold:g}."
+            f"Validation mAP50 {accuracy.map50:.3f} on {plural(accuracy.photos, 'photo')}. "
+            "Those are too few photos to trust it, or to give a range."
         )
-    tell(f"Try it: bindweed detect PHOTO --model {shlex.quote(str(model))}")
+    tell(f"Try it: bindweed detect PHOTO --model {shlex.quote(str(outcome.model))}")

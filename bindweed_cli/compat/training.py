@@ -9,25 +9,24 @@ import torch
 
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.outputs import may_draw
+from bindweed_cli.core.outputs import side_picture
 from bindweed_cli.darknet.data_file import DataFile
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.model.record import Record
-from bindweed_cli.reports import charts
+from bindweed_cli.reports.charts import training_chart
 from bindweed_cli.scoring.scores import Scores
-from bindweed_cli.training.distributed import Team
+from bindweed_cli.training.distributed import World
 from bindweed_cli.training.module import DarknetModule
-from bindweed_cli.training.recipes.classic.family import Classic
+from bindweed_cli.training.recipes.classic.recipe import Classic
 from bindweed_cli.training.recipes.classic.settings import ClassicSettings, ignored_keys
 from bindweed_cli.training.recipes.yolo import require_trainable
-from bindweed_cli.training.run import Run
 from bindweed_cli.training.trainer import Trainer
 
 
-class DarknetRun(Run):
+class DarknetRun:
     def __init__(
         self,
         network: Network,
@@ -47,15 +46,15 @@ class DarknetRun(Run):
         self._settings = settings = ClassicSettings.of(network)
         torch.manual_seed(seed)
         module, record = DarknetModule(network), replace(Record.of(network, dataset.names), family="darknet")
-        self._family, team = Classic(module, record, settings), Team(device)
+        self._recipe, world = Classic(module, record, settings), World(device)
         if not settings.steps:
             raise network.net.error("max_batches", "training needs max_batches, such as max_batches=6000.")
-        if team.size > 1:
+        if world.size > 1:
             raise BindweedError("`detector train` runs as one process. Use `bindweed train` under torchrun.")
         ignored = ignored_keys(network)
         if ignored:
             notes.warning(f"These keys of {network.source} are ignored: {', '.join(ignored)}.")
-        self.trainer = Trainer(self._family, team, seed)
+        self.trainer = Trainer(self._recipe, dataset, world, seed)
         if weights:
             start = read_weights(weights, network, backbone=True)
             module.load_weights(start)
@@ -65,27 +64,22 @@ class DarknetRun(Run):
                 )
             elif not clear:
                 self.trainer.seen, self.trainer.step = start.seen, start.seen // settings.images_per_step
-        self.trainer.learn_from(dataset)
 
-        self._valid, self._iou, self._chart = valid, iou_thresh, chart or Path("chart.png")
+        self._valid, self._iou, self._chart = valid, iou_thresh, side_picture(chart or Path("chart.png"), "train")
         self._backup, self._base = Path(data.written("backup") or "backup"), Path(network.source).name.partition(".")[0]
         self._backup.mkdir(parents=True, exist_ok=True)
         self._numbered_every = data.section.integer("saveweights", 10_000 if settings.steps >= 10_000 else 1000)
         self._last_every = data.section.integer("savelast", 100)
         self._map_every = max(100, map_epochs * len(dataset.photos) // settings.images_per_step)
         self._burn_in = network.net.integer("burn_in", 0, least=0)
-        self._draws = may_draw(self._chart, charts.SIGNATURE)
         self._averages: list[tuple[int, float]] = []
         self._maps: list[tuple[int, float]] = []
-
-    @property
-    def spent(self) -> float:
-        return self.trainer.step / self._settings.steps
 
     def events(self) -> Iterator[str | Scores]:
         """Train, and yield each line of Darknet's log and each validation."""
         settings, before = self._settings, time.monotonic()
-        for step, _, loss, scores in self.steps():
+        for loss in self.trainer.steps(lambda: self.trainer.step / settings.steps):
+            step, scores = self.trainer.step, self._after_step(loss)
             seconds, before = time.monotonic() - before, time.monotonic()
             yield (
                 f" {step}: {loss:f}, {self._averages[-1][1]:f} avg loss, {settings.rate(step):f} rate, "
@@ -95,11 +89,12 @@ class DarknetRun(Run):
             if scores:
                 yield scores
 
-    def _after_step(self, loss: float) -> tuple[float, Scores | None]:
-        step, is_last, scores = self.trainer.step, self.spent >= 1, None
+    def _after_step(self, loss: float) -> Scores | None:
+        """Validate and save, if either is due."""
+        step, is_last, scores = self.trainer.step, self.trainer.step >= self._settings.steps, None
         self._averages.append((step, 0.9 * self._averages[-1][1] + 0.1 * loss if self._averages else loss))
         if self._valid and (is_last or (step >= self._burn_in and step % self._map_every == 0)):
-            onnx = self.trainer.model().to_onnx()
+            onnx = self.trainer.model(self._recipe.record).to_onnx()
             scores = score_model(onnx, self._valid, self.trainer.scoring_device, "darknet", self._iou)
             if all(scores.map >= earlier for _, earlier in self._maps):
                 self._save("best")
@@ -108,13 +103,13 @@ class DarknetRun(Run):
             self._save(str(step))
         if step % self._last_every == 0 or is_last:
             self._save("last")
-            if self._draws:
-                write_whole(self._chart, charts.training_chart(self._averages, self._maps))
+            if self._chart:
+                self._chart.write(training_chart(self._averages, self._maps))
         if is_last:
             self._save("final")
-        return loss, scores
+        return scores
 
     def _save(self, ending: str) -> None:
         path = self._backup / f"{self._base}_{ending}.weights"
-        write_whole(path, self._family.model(self.trainer.seen).weights.to_bytes())
+        write_whole(path, self._recipe.model(self._recipe.record, self.trainer.seen).weights.to_bytes())
         notes.info(f"Saving weights to {path}")

@@ -23,7 +23,7 @@ class Examined(NamedTuple):
     """A row for each box."""
 
     features: Floats  # each stage's mean over the box, at unit length
-    softmax: Floats  # the detector's own odds for each class
+    softmax: Floats  # the detector's own probability of each class
     classes: Floats  # the ELM's, or the softmax's again in a model that has no ELM yet
 
 

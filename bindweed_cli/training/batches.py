@@ -1,6 +1,7 @@
 """What a training step is fed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -26,6 +27,14 @@ class Batch(NamedTuple):
         return Batch(
             pixels.reshape(*pixels.shape[:3], channels), labels[at_least_a_pixel], np.stack(masks) if masks else None
         )
+
+    def halves(self) -> list["Batch"]:
+        halves = []
+        for first in (0, 1):
+            labels = self.labels[self.labels.photos % 2 == first]
+            masks = None if self.masks is None else self.masks[first::2]
+            halves.append(Batch(self.pixels[first::2], replace(labels, photos=labels.photos // 2), masks))
+        return halves
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,111 +1,123 @@
-"""The photos of a run: those to learn from, those to validate on, and those that lend plants and soil."""
+"""The photos of a run: those to learn from, those to validate on, and auxiliary sets that give plants and soil."""
 
 import math
 import os
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.names import Names
+from bindweed_cli.datasets.anchors import box_sizes
 from bindweed_cli.datasets.classes import conformed
-from bindweed_cli.datasets.dataset import Dataset, Photo
+from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.splitting import split
 from bindweed_cli.imaging.images import is_grey, read_small
+from bindweed_cli.model.provenance import fingerprint
 from bindweed_cli.model.record import Record
 from bindweed_cli.synth.writing import load_sources
 from bindweed_cli.training.settings import Settings
+from bindweed_cli.training.validation import LEAST_PHOTOS
 
-_VALID_SHARE = 0.2
+_HOLDOUT_SHARE = 0.2
+LEAST_TO_HOLD_OUT = round(LEAST_PHOTOS / _HOLDOUT_SHARE)
 
 
 @dataclass(frozen=True)
 class Data:
     train: Dataset
-    valid: Dataset
-    whole: Dataset  # `train`, and what was held out of it for want of a validation set
-    borrowed: Sequence[Dataset]
+    valid: Dataset | None  # neither the model nor its start learns these photos
+    auxiliary: Sequence[Dataset]
+    trained_on: tuple[str, ...]  # the fingerprints of all that they do learn
+    checksum: int  # of the photos' names and labels, so it stays the same when the sets move
 
     @staticmethod
-    def read(settings: Settings) -> "Data":
-        reader = settings.reader
+    def read(settings: Settings, learned_before: Collection[str], progress: Callable[[int, int], None]) -> "Data":
+        """`progress` is told how many photos the teacher has labelled, and of how many."""
+        reader = replace(settings.reader, keeps_points=True)
         valid: Dataset | None
         if settings.valid:
-            whole, valid = reader.load(settings.datasets, "train"), reader.load([settings.valid], "valid")
+            train, valid = reader.load(settings.datasets, "train"), settings.reader.load([settings.valid], "valid")
+            if not len(valid.labels):
+                raise BindweedError(f"{valid.source} has no boxes to validate on.")
         else:
-            whole, valid = reader.train_and_valid(settings.datasets)
-        whole = whole.with_pixels()
-        if not len(whole.labels):
-            raise BindweedError(f"{whole.source} has no boxes to learn from.")
-        train, valid = (whole, valid.with_pixels()) if valid else _held_out(whole, settings.seed)
-        if not len(valid.labels) or not len(train.labels):
-            raise BindweedError("Training and validation both need boxes. Label more photos, or give --valid.")
-        borrowed = [load_sources([path], reader) for path in settings.borrow]
-        seen = {path for one in (train, *borrowed) for shown in photos_shown(one) for path in shown}
-        leaked = [photo.path for photo in valid.photos if os.path.abspath(photo.path) in seen]
-        if leaked:
-            notes.warning(
-                "The validation score will be too high: "
-                f"training sees {plural(len(leaked), 'photo')} of it ({some_of(leaked)})."
-            )
-        return Data(train, valid, whole, borrowed)
+            train, valid = reader.train_and_valid(settings.datasets)
+        train, valid = train.with_pixels(), valid.boxed().with_pixels() if valid and len(valid.labels) else None
+        auxiliary = [load_sources([path], settings.reader) for path in settings.borrow]
+        checksum, learned = _checksum([train, *filter(None, [valid]), *auxiliary]), set(learned_before)
+        if not valid and settings.holds_out:
+            train, valid = _hold_out(train, learned, settings.seed)
+        if len(train.points):
+            from bindweed_cli.training.teacher.pseudo_labels import pseudo_labelled  # scikit-learn is slow to import
+
+            train = pseudo_labelled(train, progress)
+        if not len(train.labels):
+            raise BindweedError(f"{train.source} has no boxes to learn from.")
+        shown = {path for one in (train, *auxiliary) for path in chain(*photos_shown(one))}
+        learned.update(map(fingerprint, filter(os.path.isfile, shown)))
+        return Data(train, _unseen(valid, learned) if valid else None, auxiliary, tuple(sorted(learned)), checksum)
 
     def with_names(self, names: Names, owner: str) -> "Data":
-        train, whole = conformed(self.train, names, owner), conformed(self.whole, names, owner)
-        valid, *borrowed = (conformed(one, names, train.source) for one in (self.valid, *self.borrowed))
-        return Data(train, valid, whole, borrowed)
+        train = conformed(self.train, names, owner)
+        valid = conformed(self.valid, names, train.source) if self.valid else None
+        auxiliary = [conformed(one, names, train.source) for one in self.auxiliary]
+        return replace(self, train=train, valid=valid, auxiliary=auxiliary)
 
-    @property
-    def holds_out(self) -> bool:
-        return len(self.whole.photos) > len(self.train.photos)
-
-    @property
-    def unlabelled(self) -> list[Photo]:
-        """The sets' photos that have no labels, less any that belong to validation."""
-        validating = [] if self.holds_out else self.valid.photos + self.valid.unlabelled
-        taken = {os.path.realpath(photo.path) for photo in validating}
-        return [photo for photo in self.whole.unlabelled if os.path.realpath(photo.path) not in taken]
-
-    @property
-    def fingerprint(self) -> int:
-        """A checksum that stays the same when the sets move."""
-        checksum = 0
-        for one in (self.whole, self.valid, *self.borrowed):
-            labels = np.column_stack([one.labels.xyxy * 1e4, one.labels.classes, one.labels.photos]).round()
-            files = "/".join(os.path.basename(photo.path) for photo in one.photos)
-            checksum = zlib.crc32(labels.astype("<i8").tobytes() + os.fsencode(files), checksum)
-        return checksum
+    def described(self, record: Record, settings: Settings) -> Record:
+        """Return the record with what the model must know of its training photos."""
+        plant_sides = box_sizes(self.train, record.size, letterbox=record.letterbox).max(axis=1)
+        record = record.with_crops(settings.crops).with_zooms(self.train.pixel_sizes().tolist(), plant_sides)
+        if self.auxiliary:  # their plants are pasted at any size
+            record = replace(record, min_zoom=0.5)
+        if settings.mm_per_pixel and record.photo_size:
+            reduction = math.sqrt(math.prod(record.photo_size) / math.prod(record.working_size(record.photo_size)))
+            record = replace(record, mm_per_pixel=round(settings.mm_per_pixel * reduction, 4))
+        sample = self.train.photos[:: 1 + len(self.train.photos) // 8]
+        grey = all(is_grey(read_small(photo.path, 256)) for photo in sample)
+        return replace(record, grey=grey, trained_on=self.trained_on)
 
 
-def _held_out(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """Keep real photos for validation, and train on no synthetic image that was made from them."""
+def _hold_out(dataset: Dataset, learned: Collection[str], seed: int) -> tuple[Dataset, Dataset | None]:
+    """Keep real photos for validation if enough can be spared, and train on no synthetic image made from them."""
     shown = photos_shown(dataset)
-    is_real = np.array([len(paths) == 1 for paths in shown])
-    real = dataset.subset(is_real) if is_real.any() else dataset
-    valid = split(real, {"train": 1 - _VALID_SHARE, "valid": _VALID_SHARE}, seed)["valid"]
+    real = dataset.subset(np.array([len(paths) == 1 for paths in shown]) & [one.is_boxed for one in dataset.photos])
+    if len(real.photos) < LEAST_TO_HOLD_OUT:
+        return dataset, None
+    valid = _unseen(split(real, {"train": 1 - _HOLDOUT_SHARE, "valid": _HOLDOUT_SHARE}, seed)["valid"], learned)
+    if not valid:
+        return dataset, None
     held = {os.path.abspath(photo.path) for photo in valid.photos}
     notes.info(f"No --valid was given, so {plural(len(valid.photos), 'photo')} that overlap no others are held out.")
     kept = dataset.subset(np.array([held.isdisjoint(paths) for paths in shown]))
     made_from_them = len(dataset.photos) - len(kept.photos) - len(valid.photos)
     if made_from_them:
         notes.info(f"Left out {plural(made_from_them, 'synthetic image')} made from those.")
-    return kept, valid
+    return kept, valid.boxed()
 
 
-def has_no_colour(dataset: Dataset) -> bool:
-    """Tell whether a set is from a grey camera, by a few of its photos."""
-    return all(is_grey(read_small(photo.path, 256)) for photo in dataset.photos[:: 1 + len(dataset.photos) // 8])
+def _unseen(valid: Dataset, learned: Collection[str]) -> Dataset | None:
+    """Return the photos that show nothing learned, or None if they have no boxes."""
+    fingerprints = [map(fingerprint, filter(os.path.isfile, paths)) for paths in photos_shown(valid)]
+    is_seen = np.array([any(one in learned for one in own) for own in fingerprints])
+    if is_seen.any():
+        seen = [photo.path for photo in valid.subset(is_seen).photos]
+        notes.warning(
+            f"The score leaves out {plural(len(seen), 'photo')} that the model or its start has learned: "
+            f"{some_of(seen)}."
+        )
+    unseen = valid.subset(~is_seen)
+    return unseen if len(unseen.labels) else None
 
 
-def ground_scale(mm_per_pixel: float | None, dataset: Dataset, record: Record) -> float | None:
-    """Turn millimetres per photo pixel into those per network pixel."""
-    if not mm_per_pixel:
-        return None
-    reductions = [
-        math.sqrt(width * height / math.prod(record.working_size((width, height))))
-        for width, height in dataset.pixel_sizes().tolist()
-    ]
-    return round(mm_per_pixel * float(np.median(reductions)), 4)
+def _checksum(sets: Sequence[Dataset]) -> int:
+    checksum = 0
+    for one in sets:
+        labels = np.column_stack([one.labels.xyxy * 1e4, one.labels.classes, one.labels.photos])
+        points = np.column_stack([one.points.xy * 1e4, one.points.classes, one.points.photos])
+        files = "/".join(os.path.basename(photo.path) for photo in one.photos)
+        checksum = zlib.crc32(np.append(labels, points).round().astype("<i8").tobytes() + os.fsencode(files), checksum)
+    return checksum

@@ -10,12 +10,11 @@ from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.parallel import cores
 
 
-class Team:
+class World:
     def __init__(self, device: str) -> None:
         self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         self.cores = max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         self.device = _working_device(device)
-        torch.set_num_threads(self.cores)
         if self.size > 1:
             distributed.init_process_group("nccl" if self.device == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
@@ -27,7 +26,7 @@ class Team:
             return torch.cuda.is_bf16_supported(including_emulation=False)
         return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
-    def sharing_gradients(self, module: nn.Module) -> nn.Module:
+    def data_parallel(self, module: nn.Module) -> nn.Module:
         if self.size == 1:
             return module
         # Frozen layers and the mask branch sit some steps out.
@@ -40,12 +39,12 @@ class Team:
         distributed.all_reduce(total)
         return total.item() / self.size
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Wait for the others. A process that exits straight after sharing a value can abort in torch's threads."""
         if self.size > 1:
             distributed.barrier()
 
-    def leaders(self, value: float) -> float:
+    def broadcast(self, value: float) -> float:
         """Return the first process's value, so that all follow one clock."""
         return self.mean(0 if self.rank else value * self.size)
 

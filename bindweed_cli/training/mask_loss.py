@@ -22,9 +22,9 @@ def mask_loss(logits: Tensor, masks: Image) -> Tensor:
     known = truth != UNKNOWN
     target = torch.as_tensor(truth[known], dtype=torch.int64, device=logits.device)
     sampled = logits.permute(0, 2, 3, 1).reshape(-1, classes).index_select(0, target.new_tensor(cells[known]))
-    log_odds = sampled.T.contiguous().log_softmax(0)
-    right = log_odds.gather(0, target[None])[0]
+    log_probabilities = sampled.T.contiguous().log_softmax(0)
+    right = log_probabilities.gather(0, target[None])[0]
     shared = right.new_zeros(classes).index_add(0, target, right.exp())
-    both = log_odds.exp().sum(1) + target.bincount(minlength=classes)
+    both = log_probabilities.exp().sum(1) + target.bincount(minlength=classes)
     dice = (2 * shared + _DICE_SMOOTHING) / (both + _DICE_SMOOTHING)
     return -_PIXEL_WEIGHT * right.sum() / max(1, len(right)) + _DICE_WEIGHT * (1 - dice[1:].mean())

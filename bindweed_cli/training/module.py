@@ -43,9 +43,13 @@ class Block(nn.Module):
         )  # fmt: skip
         self.norm = nn.BatchNorm2d(filters, kinds.BATCH_NORM_EPSILON) if layer.batch_norm else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.conv(x) if self.norm is None else self.norm(self.conv(x))
-        return result
+    def forward(self, x: Tensor, tracks: bool) -> Tensor:
+        """`tracks` lets batch norm update its running statistics."""
+        x, norm = self.conv(x), self.norm
+        if norm is None:
+            return x
+        statistics = (norm.running_mean, norm.running_var) if tracks or not self.training else (None, None)
+        return functional.batch_norm(x, *statistics, norm.weight, norm.bias, self.training, eps=norm.eps)
 
     def stored(self) -> list[Tensor]:
         """Return the tensors in the order of a weights file."""
@@ -84,12 +88,14 @@ class DarknetModule(Trainable):
             if block := self.blocks.get(head.sources[0]):
                 block.stored()[0].data.view(len(head.mask), -1)[:, 4] = _EMPTY_SLOT_LOGIT
 
-    def forward(self, images: Tensor, *, with_mask: bool = False) -> list[Tensor]:
+    def forward(self, images: Tensor, *, with_mask: bool = False, tracks: bool = True) -> list[Tensor]:
         wanted = [*self.network.outputs, *self._mask_branch[-1:] * with_mask]
-        results = self.layer_outputs(images, logits=True, skipped=() if with_mask else self._mask_branch)
+        results = self.layer_outputs(images, logits=True, skipped=() if with_mask else self._mask_branch, tracks=tracks)
         return [results[index].float() for index in wanted]
 
-    def layer_outputs(self, images: Tensor, *, logits: bool = False, skipped: Container[int] = ()) -> dict[int, Tensor]:
+    def layer_outputs(
+        self, images: Tensor, *, logits: bool = False, skipped: Container[int] = (), tracks: bool = True
+    ) -> dict[int, Tensor]:
         results = {kinds.INPUT: images}
         for index, layer in enumerate(self.network.layers):
             if index in skipped:
@@ -98,7 +104,7 @@ class DarknetModule(Trainable):
             if isinstance(layer, kinds.Convolution):
                 activation = "linear" if logits and index in self._squashed else layer.activation
                 with torch.set_grad_enabled(torch.is_grad_enabled() and index >= self._frozen):
-                    results[index] = _ACTIVATIONS[activation](self.blocks[index](inputs[0]))
+                    results[index] = _ACTIVATIONS[activation](self.blocks[index](inputs[0], tracks))
             else:
                 results[index] = self._weightless(layer, inputs)
         return results

@@ -14,7 +14,8 @@ from bindweed_cli.imaging.photo_files import Size
 class Settings:
     # The data. Paths are absolute, so that a run can carry on from another folder.
     datasets: tuple[str, ...]
-    valid: str | None = None  # by default the sets' own split, or else a held-out fifth
+    valid: str | None = None  # by default the sets' own split
+    holds_out: bool = True  # with neither, a fifth of a large set is held out
     borrow: tuple[str, ...] = ()
     names: str | None = None
     class_map: dict[str, str | None] = field(default_factory=dict)
@@ -25,14 +26,14 @@ class Settings:
     # Any model.
     recipe: Literal["quick", "paper", "twostage"] = "quick"
     size: Size | None = None  # by default from the box sizes
-    mm_per_pixel: float | None = None
+    mm_per_pixel: float | None = None  # on the ground, per pixel of the photos
+    crops: tuple[str, ...] = ()  # the classes that are crop; by default the start's, if it has the same classes
     synth: bool | None = None  # by default for small sets
     seed: int = 0
     # A YOLO.
     arch: str = "swift"
     model: str | None = None  # a cfg in place of `arch`
     init: str | None = None
-    unlabelled: bool = False
     # A two-stage model.
     backbone: str = "resnet18"
     scales: int = 3
@@ -60,14 +61,16 @@ _PLACES = {"datasets", "valid", "borrow", "names"}  # files may move; the checkp
 
 
 def _as_option(name: str, value: object) -> str:
-    option = name.replace("_", "-")
+    option = "crop" if name == "crops" else name.replace("_", "-")
     match value:
         case bool():
             return f"with --{option}" if value else f"with --no-{option}"
-        case (width, height):
+        case (int(width), int(height)):
             return f"with --{option} {width}x{height}"
         case dict() if value:
             return f"with --{option} " + shlex.quote(",".join(f"{old}={new or ''}" for old, new in value.items()))
-        case None | dict():
+        case tuple() if value:
+            return "with " + " ".join(f"--{option} {shlex.quote(one)}" for one in value)
+        case None | dict() | tuple():
             return f"without --{option}"
     return f"with --{option} {shlex.quote(str(value))}"

@@ -1,66 +1,123 @@
+"""Which photos a run learns and scores, and what its model knows of them."""
+
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import photo, write
+from samples import ROOT, SMALL_CFG, photo, write
 
+from bindweed_cli import load
+from bindweed_cli.darknet.network import read_network
 from bindweed_cli.datasets.dataset import UNKNOWN, Annotations
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.model.record import Record
+from bindweed_cli.training.data import Data
+from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipes.quick.recipe import Quick
 from bindweed_cli.training.settings import Settings
-from bindweed_cli.training.starting import start
+from bindweed_cli.training.train import train
+
+pytestmark = pytest.mark.slow
 
 
-def started(*datasets, **settings):
-    return start(Settings(tuple(map(str, datasets)), size=(128, 128), steps=8, **settings), Path("run"))
+def read(*datasets, learned=(), **settings):
+    return Data.read(Settings(tuple(map(str, datasets)), **settings), learned, print)
 
 
-def fed(run, monkeypatch):
-    """Train, and return the sets that the run took on as it went."""
-    calls, learn_from = [], run.trainer.family.learn_from
-    monkeypatch.setattr(run.trainer.family, "learn_from", lambda *sets: (calls.append(sets), learn_from(*sets)))
-    return list(run.steps()), calls
+def hashes(paths):
+    return {hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12] for path in paths}
 
 
-def labels_of(run, steps=6):
-    rng = np.random.default_rng(0)
-    return Annotations.merge([run.trainer.family.chunks(step, rng)[0].labels for step in range(steps)])
+def paths(dataset):
+    return {one.path for one in dataset.photos}
 
 
-@pytest.fixture
-def partly_labelled(drawn):
-    shutil.copytree(drawn[0], "set")
-    for labels in Path("set").glob("drawn_[123]?.txt"):
-        labels.unlink()
-    return "set"
+def batches(dataset, synth=True, auxiliary=()):
+    network, dataset = read_network(ROOT / "weights/beet.cfg"), Reader().load([dataset])
+    record = Record(dataset.names, (128, 128), True, "bindweed", network.stride)
+    recipe = Quick(DarknetModule(network), record, synth, [Reader().load([one]) for one in auxiliary])
+    recipe.learn_from(dataset)
+    return [recipe.batches(step, np.random.default_rng(step))[0] for step in range(6)]
 
 
-def test_held_out_photos_are_scored_first_and_learned_afterwards(partly_labelled, monkeypatch):
-    run = started(partly_labelled)
-    assert (len(run.data.train.photos), len(run.data.valid.photos)) == (8, 2)
-    reports, [(labelled, drafted)] = fed(run, monkeypatch)
-    assert (len(labelled.photos), drafted) == (10, None)
-    assert [report.step for report in reports if report.scores] == [4]
-    assert (run.progress.best_map, run.progress.best_step) == (reports[3].scores.map, 8)
+def labels_of(*given, **more):
+    return Annotations.merge([batch.labels for batch in batches(*given, **more)])
 
 
-def test_unlabelled_photos_are_drafted_but_never_those_of_validation(partly_labelled, monkeypatch):
-    write("set/broken.jpg", "not a photo")
-    write("valid.txt", "".join(f"{Path('set').resolve()}/drawn_{index}.jpg\n" for index in (0, 1, 10, 11, 12)))
-    _, [(_, drafted)] = fed(started(partly_labelled, valid="valid.txt", unlabelled=True), monkeypatch)
-    names = {Path(one.path).stem for one in drafted.photos}
-    assert len(names) > 20
-    assert names <= {f"drawn_{index}" for index in range(13, 40)}
+def test_a_fifth_of_a_large_set_is_held_out_and_never_learned(drawn):
+    data = read(drawn[0])
+    assert 6 <= len(data.valid.photos) <= 10
+    assert len(paths(data.train) | paths(data.valid)) == 40 == len(data.train.photos) + len(data.valid.photos)
+    assert set(data.trained_on) == hashes(paths(data.train))
+
+
+def test_a_small_set_is_learned_whole_and_gets_no_score(bindweed, scenes):
+    result = bindweed("train", scenes, "--out", "run", "--size", 64, "--steps", 1)
+    assert "too few photos" in result.stdout
+    assert "mAP" not in result.output
+    record = load("run").record
+    assert record.accuracy is None
+    assert set(record.trained_on) == hashes(scenes.glob("*.jpg")) | set(load("beet").record.trained_on)
+
+
+def test_no_photo_is_scored_that_a_start_or_its_start_has_learned(drawn):
+    def run(name, photos, **settings):
+        return train(Settings((str(photos),), steps=1, **settings), name).record
+
+    run("first", drawn[1], model=str(write("small.cfg", SMALL_CFG)))
+    run("second", drawn[0], model="first")
+    shutil.copytree(drawn[2], "mixed")
+    for file in drawn[1].glob("drawn_*"):
+        shutil.copy(file, f"mixed/renamed_{file.name}")
+    assert run("third", drawn[0], model="second", valid="mixed").accuracy.photos == 12
+    assert run("fourth", drawn[0], model="second", valid=str(drawn[1])).accuracy is None
+    anew = run("fifth", drawn[0], model="third", init="none", valid="mixed")
+    assert (anew.accuracy.photos, len(anew.trained_on)) == (20, 40)
+
+
+def test_photos_that_a_start_has_learned_are_not_held_out(drawn):
+    data = read(drawn[0], learned=hashes(drawn[0].glob("*.jpg")))
+    assert (len(data.train.photos), data.valid) == (40, None)
+
+
+def test_photos_that_are_trained_on_pasted_or_borrowed_are_not_scored(bindweed, drawn):
+    bindweed("synth", drawn[0], "--out", "made", "--count", 30, "--recipe", "paper")
+    sources = json.loads(Path("made/manifest.json").read_text())["sources"]
+    data = read(drawn[0], "made")
+    assert 32 < len(data.train.photos) < 62
+    assert not paths(data.valid) & {path for one in paths(data.train) for path in sources.get(Path(one).name, ())}
+    unused = set(map(str, drawn[0].glob("*.jpg"))).difference(*sources.values())
+    assert paths(read("made", valid=str(drawn[0])).valid) == unused
+    assert read(drawn[1], valid=str(drawn[1])).valid is None
+    assert read(drawn[1], valid=str(drawn[2]), borrow=(str(drawn[2]),)).valid is None
+
+
+def test_the_crop_is_stored_and_passed_on_to_a_model_with_the_same_classes(bindweed, scenes):
+    call = ("train", scenes, "--steps", 1, "--names", write("a.names", "dock\nmaize\n"))
+    assert "no class" in bindweed.error(*call, "--size", 64, "--crop", "wheat", "--out", "run")
+    assert "--crop" in bindweed(*call, "--size", 64, "--out", "unknown").stderr
+    bindweed(*call, "--size", 64, "--crop", "maize", "--out", "run")
+    bindweed(*call, "--model", "run", "--out", "next")
+    assert [load(one).record.crops for one in ("unknown", "run", "run/best.cfg", "next")] == [None, (1,), (1,), (1,)]
+
+
+def test_mm_per_pixel_is_the_scale_of_the_photos(bindweed):
+    photo("set/a.jpg", (256, 128), "0 .5 .5 .2 .2")
+    bindweed("train", "set", "--size", 64, "--mm-per-pixel", 0.5, "--steps", 1, "--out", "run")
+    assert (load("run").record.mm_per_pixel, load("run").record.photo_size) == (2, (256, 128))
 
 
 def test_borrowing_brings_a_class_that_the_set_lacks_and_no_synth_pastes_nothing(drawn):
     shutil.copytree(drawn[1], "beet")
     for labels in Path("beet").glob("drawn_*.txt"):
         labels.write_text("".join(line for line in labels.read_text().splitlines(True) if line[0] == "0"))
-    settings = {"valid": str(drawn[2])}
-    plain, pasted = (labels_of(started("beet", synth=synth, **settings)) for synth in (False, True))
+    plain, pasted = (labels_of("beet", synth) for synth in (False, True))
     assert set(plain.classes) == set(pasted.classes) == {0}
     assert len(pasted) > 1.2 * len(plain)
-    assert (labels_of(started("beet", borrow=(str(drawn[0]),), **settings)).classes == 1).mean() > 0.2
+    assert (labels_of("beet", auxiliary=[drawn[0]]).classes == 1).mean() > 0.2
 
 
 def test_a_crowd_is_neither_a_plant_nor_soil():
@@ -71,7 +128,6 @@ def test_a_crowd_is_neither_a_plant_nor_soil():
         "categories": [{"id": 1, "name": "dock"}],
         "annotations": [{"id": index, "image_id": 1, "category_id": 1, **box} for index, box in enumerate(boxes)],
     }
-    write("set/labels.json", repr(coco).replace("'", '"'))
-    run = started("set", valid="set", synth=False)
-    assert labels_of(run).sizes.max() < 0.3
-    assert (run.trainer.family.chunks(0, np.random.default_rng(0))[0].masks == UNKNOWN).mean() > 0.1
+    write("set/labels.json", json.dumps(coco))
+    assert labels_of("set", synth=False).sizes.max() < 0.3
+    assert (batches("set", synth=False)[0].masks == UNKNOWN).mean() > 0.1

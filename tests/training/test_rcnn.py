@@ -13,7 +13,7 @@ from bindweed_cli.model.suppression import best_class_only
 from bindweed_cli.synth.scene import Scene
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.recipes.twostage.design import design_for
-from bindweed_cli.training.recipes.twostage.finishing import add_elm
+from bindweed_cli.training.recipes.twostage.elm_stage import add_elm
 from bindweed_cli.training.recipes.twostage.graph import RcnnModel
 from bindweed_cli.training.recipes.twostage.rcnn import Fusion, MultiscaleRcnn
 from bindweed_cli.training.settings import Settings

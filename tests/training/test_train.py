@@ -15,10 +15,11 @@ from bindweed_cli import load
 from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
-from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.training.recipes.quick import family as quick_recipe
+from bindweed_cli.training.recipes.quick import recipe as quick_recipe
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.training.starting_weights import starting_weights
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindweed, drawn):
@@ -31,14 +32,9 @@ def test_a_network_learns_from_scratch_and_its_export_finds_unseen_plants(bindwe
         summary["map"], abs=1e-3
     )
     assert load("run").record.threshold == load("run/best.cfg").record.threshold == summary["threshold"]
-    maps = [
-        float(row["valid_map50"])
-        for row in csv.DictReader(Path("run/log.csv").read_text().splitlines())
-        if row["valid_map50"]
-    ]
-    assert len(maps) > 3
-    noise = 0.5 / len(Reader().load([valid]).labels) ** 0.5
-    assert summary["map"] == pytest.approx([one for one in maps if one >= max(maps) - noise][-1], abs=1e-5)
+    log = {int(row["step"]): row["valid_map50"] for row in csv.DictReader(Path("run/log.csv").read_text().splitlines())}
+    assert [step for step, score in log.items() if score] == [100, 200, 300]
+    assert (summary["step"], summary["map"]) == (300, pytest.approx(float(log[300]), abs=1e-5))
     assert cv2.imread("run/training.png").shape[1] > 1000
 
 
@@ -77,17 +73,16 @@ def test_a_proposed_model_trained_here_gives_the_same_detections_in_darknet(bind
 def test_a_loss_that_turns_nan_keeps_the_best_weights(bindweed, drawn, monkeypatch):
     loss, steps = quick_recipe.detection_loss, iter(range(999))
     monkeypatch.setattr(
-        quick_recipe, "detection_loss", lambda *given: loss(*given) * (torch.nan if next(steps) == 55 else 1)
+        quick_recipe, "detection_loss", lambda *given: loss(*given) * (torch.nan if next(steps) == 210 else 1)
     )
-    assert "diverged at step 56" in bindweed.error(
-        "train", drawn[0], "--valid", drawn[1], "--model", write("a.cfg", SMALL_CFG), "--steps", 70, "--out", "run"
+    assert "diverged at step 106" in bindweed.error(
+        "train", drawn[0], "--valid", drawn[1], "--model", write("a.cfg", SMALL_CFG), "--steps", 120, "--out", "run"
     )
     assert load("run/best.cfg").names == ("sugar_beet", "weed")
 
 
-def test_minutes_end_a_run_and_a_part_is_held_out(bindweed, scenes):
-    result = bindweed("train", scenes, "--out", "run", "--minutes", 0.01, "--size", 96)
-    assert "held out" in result.stderr
+def test_minutes_end_a_run(bindweed, scenes):
+    assert bindweed.json("train", scenes, "--out", "run", "--minutes", 0.01, "--size", 96)["seconds"] >= 0.6
     assert load("run").record.size == (96, 96)
 
 
@@ -112,14 +107,6 @@ def test_a_start_keeps_its_heads_and_gives_each_class_its_namesakes_weights():
         new, old = (one[index].bias.reshape(slots, -1) for one in (ours, theirs))
         beet, weed = old[:, -2:].T
         np.testing.assert_allclose(new, np.column_stack([old[:, :-2], weed, (beet + weed) / 2, beet]), atol=1e-6)
-
-
-def test_synthetic_images_of_held_out_photos_are_not_trained_on(bindweed, scenes):
-    bindweed("synth", scenes, "--out", "made", "--count", 30, "--recipe", "paper")
-    notes = bindweed("train", scenes, "made", "--out", "run", "--steps", 1, "--size", 64).stderr
-    assert "too high" not in notes
-    assert 12 < int(re.search(r"on (\d+) photos with", notes)[1]) < 40
-    assert "too high" in bindweed("train", "made", "--valid", scenes, "--out", "two", "--steps", 1, "--size", 64).stderr
 
 
 def test_the_papers_recipe_runs(bindweed, drawn):

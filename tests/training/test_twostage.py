@@ -14,8 +14,8 @@ from sklearn.metrics import matthews_corrcoef, recall_score
 
 from bindweed_cli import TiledDetector, load, read_photo
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.training import folder_run
-from bindweed_cli.training.recipes.twostage import finishing
+from bindweed_cli.training import run
+from bindweed_cli.training.recipes.twostage import elm_stage
 
 OFFLINE = ("--backbone", "paper", "--size", 128)
 
@@ -96,7 +96,8 @@ def test_the_field_commands_take_it(bindweed, drawn, trained):
 
 
 def test_a_killed_run_is_usable_and_resumes_to_the_same_model(bindweed, drawn, killed_at, monkeypatch):
-    monkeypatch.setattr(folder_run, "_LEAST_STEPS_BETWEEN", 4)
+    monkeypatch.setattr(run, "_LEAST_STEPS_BETWEEN", 4)
+    monkeypatch.setattr(run, "_STEPS_PER_VALID_PHOTO", 0)
     call = ("twostage", "train", drawn[1], "--valid", drawn[2], *OFFLINE, "--steps", 10, "--out")
     bindweed(*call, "whole")
     with killed_at(6):
@@ -112,7 +113,8 @@ def test_one_box_of_one_class_is_enough_to_run(bindweed):
     photo("set/a.jpg", (64, 64), "0 .5 .5 .3 .3")
     write("set/a.names", "dock\n")
     bindweed("twostage", "train", "set", "--valid", "set", *OFFLINE, "--steps", 1, "--out", "run")
-    assert "--weed" in bindweed.error("twostage", "score", "set", "--model", "run")
+    assert "--crop" in bindweed.error("twostage", "score", "set", "--model", "run")
+    assert bindweed.json("twostage", "score", "set", "--model", "run", "--crop", "dock")["specificity"] == 1
     result = bindweed.json("twostage", "score", "set", "--model", "run", "--weed", "dock")
     assert (result["sensitivity"], result["specificity"], result["mcc"]) == (1, None, 0)
 
@@ -120,8 +122,8 @@ def test_one_box_of_one_class_is_enough_to_run(bindweed):
 def test_a_large_set_gives_the_elm_a_share_with_its_rare_classes(monkeypatch):
     for index in range(100):
         photo(f"set/{index}.jpg", (8, 8), f"{int(index >= 4)} .5 .5 .3 .3\n" * 2)
-    monkeypatch.setattr(finishing, "_MOST_BOXES", 50)
-    assert finishing._affordable(Reader().load(["set"]), np.random.default_rng(0)).class_counts.tolist() == [8, 42]
+    monkeypatch.setattr(elm_stage, "_MOST_BOXES", 50)
+    assert elm_stage._affordable(Reader().load(["set"]), np.random.default_rng(0)).class_counts.tolist() == [8, 42]
 
 
 def test_mistakes_are_named_and_nothing_is_lost(bindweed, drawn, trained):

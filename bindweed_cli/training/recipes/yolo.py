@@ -1,7 +1,5 @@
 """Choosing a YOLO's network and working size from the data."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, plural, some_of
@@ -11,8 +9,7 @@ from bindweed_cli.darknet.network import Network, parse_network, read_network
 from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.model.locating import locate_model
-from bindweed_cli.model.record import DEFAULT_THRESHOLD, Record, stamp_cfg
-from bindweed_cli.training.data import ground_scale, has_no_colour
+from bindweed_cli.model.record import Record, stamp_cfg
 from bindweed_cli.training.settings import Settings
 
 _PLANT_SIDES = (20, 400)  # of small and large plants, in network pixels
@@ -41,10 +38,8 @@ def design_for(dataset: Dataset, settings: Settings) -> tuple[str, Names]:
             f"{dataset.source} has {plural(len(names), 'class')} ({some_of(names)}), but "
             f"{network.source} has classes={network.classes}."
         )
-    record = Record.of(network, names)
-    scale = ground_scale(settings.mm_per_pixel, dataset, record)
-    record = replace(record, threshold=DEFAULT_THRESHOLD, mm_per_pixel=scale, grey=has_no_colour(dataset))
-    return stamp_cfg(network.text, record), names
+    # Nothing that was recorded of the cfg's earlier weights holds for the new ones.
+    return stamp_cfg(network.text, Record(names, (0, 0), network.letterbox, "bindweed", network.stride)), names
 
 
 def require_trainable(network: Network) -> None:

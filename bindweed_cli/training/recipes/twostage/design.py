@@ -11,7 +11,6 @@ from bindweed_cli.darknet.network import Network, parse_network
 from bindweed_cli.datasets.anchors import box_sizes, find_anchors, whole_pixels
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.model.record import Record
-from bindweed_cli.training.data import ground_scale, has_no_colour
 from bindweed_cli.training.recipes.yolo import working_side
 from bindweed_cli.training.settings import Settings
 
@@ -28,8 +27,7 @@ class Design:
     frozen: bool  # the backbone keeps ImageNet's weights
     anchors: list[tuple[int, int]]
     wiener: int
-    mm_per_pixel: float | None = None
-    grey: bool = False
+    mm_per_pixel: float | None = None  # only in the checkpoints of earlier versions
 
     @cached_property
     def backbone(self) -> Network:
@@ -45,7 +43,7 @@ class Design:
 
     def record(self, names: Names) -> Record:
         record = Record.of(self.backbone, names)
-        return replace(record, family="twostage", mm_per_pixel=self.mm_per_pixel, wiener=self.wiener, grey=self.grey)
+        return replace(record, family="twostage", mm_per_pixel=self.mm_per_pixel, wiener=self.wiener)
 
 
 def design_for(dataset: Dataset, settings: Settings) -> Design:
@@ -57,6 +55,4 @@ def design_for(dataset: Dataset, settings: Settings) -> Design:
     frozen = settings.backbone == "resnet18"
     if frozen:  # fixed batch norm folds into its convolution, which is faster
         cfg = cfg.replace("batch_normalize=1", "batch_normalize=0")
-    design = Design(cfg, stages[-settings.scales :], frozen, whole_pixels(anchors), settings.wiener)
-    scale = ground_scale(settings.mm_per_pixel, dataset, design.record(dataset.names))
-    return replace(design, mm_per_pixel=scale, grey=has_no_colour(dataset))
+    return Design(cfg, stages[-settings.scales :], frozen, whole_pixels(anchors), settings.wiener)

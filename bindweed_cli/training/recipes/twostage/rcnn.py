@@ -97,7 +97,7 @@ class MultiscaleRcnn(Trainable):
         heads = [one.data for name, one in self.named_parameters() if not name.startswith("backbone.")]
         return self.backbone.stored() + heads
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor, **_for_a_yolo: bool) -> list[Tensor]:
         """Return the proposal network's input, then the stages."""
         layers = self.backbone.layer_outputs(images)
         stages = [layers[index] for index in self.design.stages]

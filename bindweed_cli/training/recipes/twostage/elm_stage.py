@@ -2,8 +2,6 @@
 
 import json
 import time
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -11,54 +9,37 @@ import onnx
 from bindweed_cli.core.errors import notes, plural
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.evaluation.box_classifier import BoxClassifier
 from bindweed_cli.model.export.graph import Nodes
 from bindweed_cli.model.session import Device
-from bindweed_cli.training.run import working_threshold
+from bindweed_cli.training.data import Data
+from bindweed_cli.training.settings import Settings
+from bindweed_cli.training.validation import validate
 from bindweed_cli.twostage.kernel_elm import KernelELM
-from bindweed_cli.twostage.tuning import Fitness, tune
+from bindweed_cli.twostage.tuning import tune
 
-MODEL = "best.onnx"
-_PREFIX = "elm_"
-_SHARPNESS = 8.0  # turns outputs near 0 and 1 into odds
+_MODEL, _PREFIX = "best.onnx", "elm_"
+_SHARPNESS = 8.0  # turns outputs near 0 and 1 into logits
 _MOST_BOXES, _MOST_PHOTOS = 6000, 1500
 
 
-class ElmSummary(NamedTuple):
-    units: int  # one for each box that it learned from
-    width: float
-    ridge: float
-    balance: float
-
-
-class Finished(NamedTuple):
-    settings: ElmSummary
-    seconds: float  # of tuning and fitting
-    map: float
-    threshold: float
-
-
-def finish(
-    out: OutputFolder, dataset: Dataset, valid: Dataset, fitness: Fitness, device: Device, seed: int
-) -> Finished:
-    """Add a tuned ELM to the run's best detector."""
-    path, dataset = out.path / MODEL, _affordable(dataset, np.random.default_rng(seed))
+def fit_elm(out: OutputFolder, data: Data, settings: Settings, device: Device) -> dict[str, float]:
+    """Add a tuned ELM to a run's best detector. Return its settings, and the seconds of tuning and fitting."""
+    path, dataset = out.path / _MODEL, _affordable(data.train, np.random.default_rng(settings.seed))
     notes.info(f"Tuning the ELM on {plural(len(dataset.labels), 'box')}.")
     trained, labels = path.read_bytes(), dataset.labels
     classifier = BoxClassifier(trained, str(path), device)
     features = classifier.examine(dataset).features
     before = time.monotonic()
-    settings = tune(features, labels.classes, labels.photos, seed, fitness)
-    elm, seconds = settings.fitted(features, labels.classes), time.monotonic() - before
-    model, summary = onnx.load_from_string(trained), ElmSummary(len(elm.centres), *settings)
+    tuned = tune(features, labels.classes, labels.photos, settings.seed, settings.fitness)
+    elm, seconds = tuned.fitted(features, labels.classes), time.monotonic() - before
+    model, summary = onnx.load_from_string(trained), {"units": len(elm.centres), **tuned._asdict()}
     add_elm(model, elm, len(dataset.names))
-    scores = score_model(model.SerializeToString(), valid, device)
-    record = replace(classifier.record, threshold=working_threshold(scores))
+    record = validate(model.SerializeToString(), data.valid, device)[0] if data.valid else classifier.record
     metadata = {one.key: one.value for one in model.metadata_props}
-    onnx.helper.set_model_props(model, metadata | {"bindweed": record.to_json(), "elm": json.dumps(summary._asdict())})
-    out.write(MODEL, model.SerializeToString())
-    return Finished(summary, seconds, scores.map, record.threshold)
+    onnx.helper.set_model_props(model, metadata | {"bindweed": record.to_json(), "elm": json.dumps(summary)})
+    out.write(_MODEL, model.SerializeToString())
+    return summary | {"seconds": seconds}
 
 
 def add_elm(model: onnx.ModelProto, elm: KernelELM, classes: int) -> None:

@@ -1,4 +1,4 @@
-"""The default family: a YOLO on crops, with bindweed's own loss."""
+"""The default recipe: a YOLO on crops, with bindweed's own loss."""
 
 import copy
 import math
@@ -22,7 +22,7 @@ from bindweed_cli.training.recipes.on_crops import OnCrops, synthesis
 from bindweed_cli.training.recipes.quick.loss import detection_loss
 
 _RATE, _TUNED_PARAMETERS = 0.004, 1e6
-_LENDERS_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
+_AUXILIARY_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
 _STEPS_PER_MASK = 3  # the branch costs a fifth of a step, and masks that are guessed from boxes are soon learned
 # The first two layers take a third of a step, and settle early. Each is frozen at its share of the budget.
 _FROZEN_FROM = (0.1, 0.3)
@@ -31,35 +31,30 @@ _DEEP = 10  # convolutions; with fewer, a network needs all of them to keep lear
 
 class Quick(OnCrops):
     module: DarknetModule
-    kept: DarknetModule
-    widens = True
+    averaged: DarknetModule
+    splits_batches = True
 
-    def __init__(self, module: DarknetModule, record: Record, pastes: bool, borrowed: Sequence[Dataset]) -> None:
-        self.module, self.kept, self.record = module, copy.deepcopy(module), record
+    def __init__(self, module: DarknetModule, record: Record, pastes: bool, auxiliary: Sequence[Dataset]) -> None:
+        self.module, self.averaged, self.record = module, copy.deepcopy(module), record
         self._network, self._pastes = module.network, pastes
         self._heads = [head.decoding for head in self._network.heads.values()]
         # Adam moves every weight by about the rate, so wider networks need a lower one.
         parameters = sum(layer.stored_values for layer in self._network.convolutions.values())
         self.peak_rate = _RATE * min(1, math.sqrt(_TUNED_PARAMETERS / parameters))
-        lent_size = partial(shrunk, longest=round(_LENDERS_DETAIL * max(record.size)))
-        self._lenders = [Supply.of(PhotoStore(one, lent_size)) for one in borrowed]
+        auxiliary_size = partial(shrunk, longest=round(_AUXILIARY_DETAIL * max(record.size)))
+        self._auxiliary = [Supply.of(PhotoStore(one, auxiliary_size)) for one in auxiliary]
 
-    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
-        store = PhotoStore(labelled, self.record.working_size)
-        self._crops = Crops(
-            store,
-            synthesis(store, self._lenders) if self._pastes else None,
-            self._network.stride,
-            drafted=PhotoStore(drafted, self.record.working_size) if drafted else None,
-        )
-        self._steps_per_mask = 1 if labelled.has_masks else _STEPS_PER_MASK
+    def learn_from(self, dataset: Dataset) -> None:
+        store = PhotoStore(dataset, self.record.working_size)
+        self._crops = Crops(store, synthesis(store, self._auxiliary) if self._pastes else None, self._network.stride)
+        self._steps_per_mask = 1 if dataset.has_masks else _STEPS_PER_MASK
 
     def begin_step(self, step: int, spent: float) -> float:
         shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
         self.module.freeze(sum(spent > share for share in shares))
         return super().begin_step(step, spent)
 
-    def chunks(self, step: int, rng: Generator) -> list[Batch]:
+    def batches(self, step: int, rng: Generator) -> list[Batch]:
         with_masks = self._network.mask_layer is not None and step % self._steps_per_mask == 0
         return [Batch.of(self._crops.batch(rng, with_masks=with_masks), self._network.input.channels)]
 
@@ -67,5 +62,5 @@ class Quick(OnCrops):
         boxes = detection_loss(outputs, self._heads, batch)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
 
-    def model(self, seen: int) -> DarknetModel:
-        return DarknetModel(self._network, self.kept.dump_weights(seen), self.record)
+    def model(self, record: Record, seen: int) -> DarknetModel:
+        return DarknetModel(self._network, self.averaged.dump_weights(seen), record)

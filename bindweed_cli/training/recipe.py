@@ -1,4 +1,4 @@
-"""What a kind of model gives the one training run."""
+"""What each way of training gives the one training loop."""
 
 from abc import ABC, abstractmethod
 from typing import Protocol
@@ -22,20 +22,20 @@ class Model(Protocol):
         """Return the contents of the model's files, by suffix."""
 
 
-class Family(ABC):
+class Recipe(ABC):
     module: Trainable  # which the optimiser moves
-    kept: Trainable  # which is exported: the module itself, or a copy that holds its running average
+    averaged: Trainable  # which is exported: a moving average of the module's weights, or the module itself
     record: Record
     default_steps: int
-    widens = False  # half-way, it takes on the held-out and the unlabelled photos
+    splits_batches = False  # on a CPU, each half of a step's one batch runs on a thread of its own
 
     @abstractmethod
-    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
-        """Draw the batches from these photos, from now on."""
+    def learn_from(self, dataset: Dataset) -> None:
+        """Load the photos that the batches are drawn from."""
 
     @abstractmethod
-    def chunks(self, step: int, rng: Generator) -> list[Batch]:
-        """Return the batches whose gradients add up to one step."""
+    def batches(self, step: int, rng: Generator) -> list[Batch]:
+        """Return the batches whose gradients make one step."""
 
     @abstractmethod
     def optimiser(self) -> torch.optim.Optimizer: ...
@@ -49,5 +49,5 @@ class Family(ABC):
         """Return what to differentiate, and the figure to log."""
 
     @abstractmethod
-    def model(self, seen: int) -> Model:
-        """Return the kept weights, which have seen this many images."""
+    def model(self, record: Record, seen: int) -> Model:
+        """Return the averaged weights, which have seen this many images."""

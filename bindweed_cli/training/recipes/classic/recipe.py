@@ -11,9 +11,9 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.model.locating import DarknetModel
 from bindweed_cli.model.record import Record
 from bindweed_cli.training.batches import Batch
-from bindweed_cli.training.family import Family
 from bindweed_cli.training.mask_loss import mask_loss
 from bindweed_cli.training.module import DarknetModule
+from bindweed_cli.training.recipe import Recipe
 from bindweed_cli.training.recipes.classic.loss import head_deltas
 from bindweed_cli.training.recipes.classic.settings import ClassicSettings
 from bindweed_cli.training.recipes.classic.whole_photos import WholePhotos
@@ -21,11 +21,11 @@ from bindweed_cli.training.recipes.classic.whole_photos import WholePhotos
 _HEADROOM = 1.5  # photos are kept this much larger than the network, for the crops that zoom in
 
 
-class Classic(Family):
+class Classic(Recipe):
     module: DarknetModule
 
     def __init__(self, module: DarknetModule, record: Record, settings: ClassicSettings) -> None:
-        self.module = self.kept = module
+        self.module = self.averaged = module
         self.record, self.settings, self.default_steps = record, settings, settings.steps
         self._network = module.network
         if settings.images_per_step < 2:
@@ -33,13 +33,13 @@ class Classic(Family):
                 "batch", "training needs a larger batch than this, such as batch=64 with subdivisions=16."
             )
 
-    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
+    def learn_from(self, dataset: Dataset) -> None:
         width, height = self.record.size
         roomy = replace(self.record, size=(int(width * _HEADROOM), int(height * _HEADROOM)))
-        store = PhotoStore(labelled, lambda size: min(size, roomy.working_size(size), key=max))
+        store = PhotoStore(dataset, lambda size: min(size, roomy.working_size(size), key=max))
         self._photos = WholePhotos(store, self._network, self.settings.augmentation)
 
-    def chunks(self, step: int, rng: Generator) -> list[Batch]:
+    def batches(self, step: int, rng: Generator) -> list[Batch]:
         size, channels = self._photos.size_at(step), self._network.input.channels
         count, chunks = self.settings.chunk_size, self.settings.subdivisions
         return [Batch.of(self._photos.batch(rng, count, size), channels) for _ in range(chunks)]
@@ -65,5 +65,5 @@ class Classic(Family):
             loss = loss + mask_loss(outputs[-1], batch.masks)
         return loss, cost / len(heads) / len(batch.pixels)
 
-    def model(self, seen: int) -> DarknetModel:
-        return DarknetModel(self._network, self.module.dump_weights(seen), self.record)
+    def model(self, record: Record, seen: int) -> DarknetModel:
+        return DarknetModel(self._network, self.module.dump_weights(seen), record)

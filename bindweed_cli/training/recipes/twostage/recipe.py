@@ -9,6 +9,7 @@ from torch import Tensor
 from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.store import PhotoStore
+from bindweed_cli.model.record import Record
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.imagenet import resnet18_weights
@@ -23,26 +24,26 @@ _CROP_SIDE, _CROPS_PER_STEP = 192, 8
 
 class TwoStage(OnCrops):
     module: MultiscaleRcnn
-    kept: MultiscaleRcnn
+    averaged: MultiscaleRcnn
     peak_rate = 0.0015
 
     def __init__(self, design: Design, names: Names, pastes: bool, *, is_new: bool) -> None:
         self.module, self.record, self._pastes = MultiscaleRcnn(design, len(names)), design.record(names), pastes
         if is_new and design.frozen:
             self.module.backbone.load_weights(resnet18_weights(design.backbone, "--backbone paper"))
-        self.kept = copy.deepcopy(self.module)
+        self.averaged = copy.deepcopy(self.module)
 
-    def learn_from(self, labelled: Dataset, drafted: Dataset | None = None) -> None:
-        store = PhotoStore(labelled, self.record.working_size, partial(wiener, window=self.record.wiener))
+    def learn_from(self, dataset: Dataset) -> None:
+        store = PhotoStore(dataset, self.record.working_size, partial(wiener, window=self.record.wiener))
         recipe = synthesis(store) if self._pastes else None
         self._crops = Crops(store, recipe, self.record.stride, _CROP_SIDE, _CROPS_PER_STEP)
 
-    def chunks(self, step: int, rng: Generator) -> list[Batch]:
+    def batches(self, step: int, rng: Generator) -> list[Batch]:
         return [Batch.of(self._crops.batch(rng), 3)]
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
         loss = self.module.loss(outputs, batch)
         return loss, loss.item()
 
-    def model(self, seen: int) -> RcnnModel:
-        return RcnnModel(self.kept, self.record)
+    def model(self, record: Record, seen: int) -> RcnnModel:
+        return RcnnModel(self.averaged, record)
