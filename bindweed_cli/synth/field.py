@@ -12,53 +12,53 @@ from bindweed_cli.imaging.images import size_of
 from bindweed_cli.synth.camera import log_uniform, relit
 from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
-from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.plants import CutOut
 from bindweed_cli.synth.scene import Scene, view
 from bindweed_cli.synth.supply import Supply
 
 _MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
 _LEAST_SIDE = 12
-_OWN_VARIETY = 0.3
+_OWN_JITTER = 0.3
 _FEW, _PLENTY = 30, 200
 
 
-class _Shelf(NamedTuple):
+class _Pool(NamedTuple):
     """One set's plants of one class, from small to large."""
 
     supply: Supply
-    plants: list[Plant]
+    plants: list[CutOut]
     sides: list[int]
 
-    def reaching(self, side: float) -> int:
+    def count_at_least(self, side: float) -> int:
         """Count the plants that can be made this large."""
         return len(self.sides) - bisect_left(self.sides, side / _MOST_ENLARGEMENT)
 
-    def about(self, side: float) -> int:
+    def count_near(self, side: float) -> int:
         """Count the plants within a factor of two of this size."""
         return bisect_left(self.sides, 2 * side) - bisect_left(self.sides, side / 2)
 
-    def pick(self, rng: Generator, side: float = 0) -> Plant:
+    def pick(self, rng: Generator, side: float = 0) -> CutOut:
         """Choose among those plants, or else among the largest."""
-        return self.plants[-1 - rng.integers(max(self.reaching(side), 1 + len(self.plants) // 10))]
+        return self.plants[-1 - rng.integers(max(self.count_at_least(side), 1 + len(self.plants) // 10))]
 
 
 class _Choice(NamedTuple):
     supply: Supply
-    plant: Plant
+    plant: CutOut
     scale: float
-    variety: float
+    jitter: float
 
 
 class FieldRecipe:
-    """Pastes plants from the user's own set, and from borrowed sets."""
+    """Pastes plants from the user's own set, and from auxiliary sets."""
 
-    def __init__(self, own: Supply, borrowed: Sequence[Supply] = ()) -> None:
-        self.own, self.borrowed, self._originals = own, borrowed, Originals(own.store)
-        classes = sorted({plant.class_id for supply in (own, *borrowed) for plant in supply.plants})
-        self._own_shelves = [shelf for one in classes for shelf in _shelves([own], one)]
+    def __init__(self, own: Supply, auxiliary: Sequence[Supply] = ()) -> None:
+        self.own, self.auxiliary, self._originals = own, auxiliary, Originals(own.store)
+        classes = sorted({plant.class_id for supply in (own, *auxiliary) for plant in supply.plants})
+        self._own_pools = [pool for one in classes for pool in _pools([own], one)]
         # The user's own plants count twice.
-        self._by_class = [_shelves([own, own, *borrowed], one) for one in classes]
+        self._by_class = [_pools([own, own, *auxiliary], one) for one in classes]
 
     def scene(self, rng: Generator, photo: int) -> Scene:
         """Make a whole image on one of the set's photos."""
@@ -74,9 +74,9 @@ class FieldRecipe:
     def add_plants(self, scene: Scene, rng: Generator, zoom: float) -> None:
         """Paste the set's own plants, about as large as they are at this `zoom`, with every class equally likely."""
         choices = []
-        for _ in range(_count(scene, rng) if self._own_shelves else 0):
-            shelf = self._own_shelves[rng.integers(len(self._own_shelves))]
-            choices.append(_Choice(self.own, shelf.pick(rng), zoom * log_uniform(rng, 0.7, 1.4), _OWN_VARIETY))
+        for _ in range(_count(scene, rng) if self._own_pools else 0):
+            pool = self._own_pools[rng.integers(len(self._own_pools))]
+            choices.append(_Choice(self.own, pool.pick(rng), zoom * log_uniform(rng, 0.7, 1.4), _OWN_JITTER))
         _paste_all(scene, choices, Sun.random(rng), rng)
 
     def add_any_plants(self, scene: Scene, rng: Generator) -> None:
@@ -86,32 +86,32 @@ class FieldRecipe:
         for _ in range(_count(scene, rng) + 2 if self._by_class else 0):
             side = _LEAST_SIDE * (largest / _LEAST_SIDE) ** (rng.random() ** 0.8)
             # A class that the photos seldom show at this size is pasted more often.
-            counts = [sum(shelf.about(side) for shelf in shelves) for shelves in self._by_class]
-            shelves = self._by_class[weighted([(_FEW + count) ** -0.25 for count in counts], rng)]
-            shelf = shelves[weighted([variety(shelf.reaching(side)) for shelf in shelves], rng)]
-            plant = shelf.pick(rng, side)
-            choices.append(_Choice(shelf.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1))
+            counts = [sum(pool.count_near(side) for pool in pools) for pools in self._by_class]
+            pools = self._by_class[weighted_index([(_FEW + count) ** -0.25 for count in counts], rng)]
+            pool = pools[weighted_index([source_weight(pool.count_at_least(side)) for pool in pools], rng)]
+            plant = pool.pick(rng, side)
+            choices.append(_Choice(pool.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1))
         _paste_all(scene, choices, sun, rng)
 
 
-def variety(count: int) -> float:
+def source_weight(count: int) -> float:
     """Weigh a source by its number of things: all with plenty are alike, and one with few is not worn out."""
     return (1 + min(count, _PLENTY)) ** 0.7
 
 
-def weighted(odds: Sequence[float], rng: Generator) -> int:
+def weighted_index(weights: Sequence[float], rng: Generator) -> int:
     """Draw an index, several times faster than `rng.choice` does."""
-    totals = list(accumulate(odds))
+    totals = list(accumulate(weights))
     return bisect_left(totals, rng.random() * totals[-1])
 
 
-def _shelves(supplies: Sequence[Supply], class_id: int) -> list[_Shelf]:
-    shelves = []
+def _pools(supplies: Sequence[Supply], class_id: int) -> list[_Pool]:
+    pools = []
     for supply in supplies:
         plants = sorted((plant for plant in supply.plants if plant.class_id == class_id), key=lambda plant: plant.side)
         if plants:
-            shelves.append(_Shelf(supply, plants, [plant.side for plant in plants]))
-    return shelves
+            pools.append(_Pool(supply, plants, [plant.side for plant in plants]))
+    return pools
 
 
 def _count(scene: Scene, rng: Generator) -> int:
@@ -122,5 +122,5 @@ def _count(scene: Scene, rng: Generator) -> int:
 def _paste_all(scene: Scene, choices: list[_Choice], sun: Sun, rng: Generator) -> None:
     """The large ones go first, while there is room for them."""
     for one in sorted(choices, key=lambda one: -one.scale * one.plant.side):
-        if paste(scene, one.plant, one.scale, sun, one.variety, rng):
+        if paste(scene, one.plant, one.scale, sun, one.jitter, rng):
             scene.sources.append(one.supply.store.dataset.photos[one.plant.photo].path)

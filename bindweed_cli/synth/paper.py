@@ -12,7 +12,7 @@ from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.vegetation import clear_vegetation
 from bindweed_cli.synth.camera import gamma_table
 from bindweed_cli.synth.originals import Originals
-from bindweed_cli.synth.plants import Plant, cut_plants
+from bindweed_cli.synth.plants import CutOut, cut_plants
 from bindweed_cli.synth.scene import LEAST_LEAF, LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
 
 OBJECT_ANGLES = np.arange(0, 360, 15)
@@ -55,7 +55,7 @@ class PaperRecipe:
         self._store, self._originals = store, Originals(store)
         self._base = lru_cache(32)(self._prepared_base)
 
-    def scene(self, rng: np.random.Generator, plant: Plant, base: int) -> Scene:
+    def scene(self, rng: np.random.Generator, plant: CutOut, base: int) -> Scene:
         store = self._store
         frame = store.sizes[base]
         # Gamma is the last step in the paper; applied to each part before zooming, it has fewer pixels to do.
@@ -75,7 +75,7 @@ class PaperRecipe:
         sources = [store.dataset.photos[index].path for index in (base, plant.photo)]
         return Scene(pixels, Boxes.merge(boxes), sources)
 
-    def _prepared_base(self, photo: int) -> tuple[Image, list[Plant]]:
+    def _prepared_base(self, photo: int) -> tuple[Image, list[CutOut]]:
         """Return a photo and its plants. Other vegetation loses its green, or green would be learned as soil."""
         image, labels = self._originals.scene(photo, False).pixels, self._store.labels(photo)
         plants = cut_plants(image, labels[~labels.crowd], photo)
@@ -87,7 +87,7 @@ class PaperRecipe:
         in_soil_colour = cv2.transform(image, np.outer(soil / soil.sum(), np.ones(3)))
         return cv2.copyTo(in_soil_colour, stray, image.copy()), plants
 
-    def _moved_object(self, plant: Plant, frame: tuple[int, int], rng: np.random.Generator) -> Moved | None:
+    def _moved_object(self, plant: CutOut, frame: tuple[int, int], rng: np.random.Generator) -> Moved | None:
         """Turn the plant's photo about its centre. A plant that this takes out of the frame is tried again."""
         off_centre = _centre(plant) - np.array(self._store.sizes[plant.photo]) / 2
         for _ in range(_PLACING_TRIES):
@@ -98,7 +98,7 @@ class PaperRecipe:
         return None
 
 
-def _centre(plant: Plant) -> Floats:
+def _centre(plant: CutOut) -> Floats:
     return np.array(plant.corner) + np.array(size_of(plant.mask)) / 2
 
 
@@ -115,7 +115,7 @@ def _moved_base(image: Image, gamma: Image, rng: np.random.Generator) -> tuple[I
     return pixels, np.diag(scale), size * (signs < 0) - scale * start
 
 
-def _visible(layers: Sequence[tuple[Plant, Moved | None]], covered: Image) -> Boxes:
+def _visible(layers: Sequence[tuple[CutOut, Moved | None]], covered: Image) -> Boxes:
     corners, classes = [], []
     for plant, moved in layers:
         if moved:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from bindweed_cli.core.boxes import Boxes, Floats, area, intersection
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.synth.camera import log_uniform
-from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.plants import CutOut
 from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_plant, turning
 
 _MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
@@ -27,8 +27,8 @@ class Sun(NamedTuple):
         return Sun(turning(rng.uniform(0, 360), 1)[0] * log_uniform(rng, 0.02, 0.16), rng.uniform(0, 0.8))
 
 
-def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rng: Generator) -> bool:
-    """Paste a plant where there is room, if any. `variety`, from 0 to 1, is how far its looks may change."""
+def paste(scene: Scene, plant: CutOut, scale: float, sun: Sun, jitter: float, rng: Generator) -> bool:
+    """Paste a plant where there is room, if any. `jitter`, from 0 to 1, is how far its looks may change."""
     frame, side = size_of(scene.pixels), scale * plant.side
     centres = rng.uniform(0.04, 0.96, (_PLACING_TRIES, 2)) * frame
     places = np.hstack([centres - side * 0.45, centres + side * 0.45])[:, None] / (*frame, *frame)
@@ -36,25 +36,25 @@ def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rn
     crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
     if crowded.all():
         return False
-    slant = log_uniform(rng, 0.8, 1.25) ** variety
+    slant = log_uniform(rng, 0.8, 1.25) ** jitter
     matrix = turning(rng.uniform(0, 360), scale, (1 if rng.random() < 0.5 else -1, 1)) * [[slant], [1 / slant]]
     moved = move_plant(
         plant,
         matrix,
         centres[crowded.argmin()],
         frame,
-        margin=1 + int(side * max(0.12 * (variety == 1), *abs(sun.reach))),
+        margin=1 + int(side * max(0.12 * (jitter == 1), *abs(sun.reach))),
     )
     if moved is None or moved.visible < LEAST_VISIBLE:
         return False
-    if variety == 1:
+    if jitter == 1:
         moved = _bent(moved, side, rng)
     solid = (moved.alpha > 96).view(np.uint8)
     if not solid.any():
         return False
     ground = scene.pixels[moved.window]
-    leaves, opacity = _leaves(moved.pixels, plant, ground, variety, rng), moved.alpha
-    if variety == 1 and rng.random() < _FAINT_SHARE:
+    leaves, opacity = _leaves(moved.pixels, plant, ground, jitter, rng), moved.alpha
+    if jitter == 1 and rng.random() < _FAINT_SHARE:
         # Real seedlings are often soft and faint. If no pasted one were, that look would give their class away.
         leaves, opacity = (cv2.GaussianBlur(one, (3, 3), rng.uniform(0.5, 1)) for one in (leaves, opacity))
         opacity = cv2.convertScaleAbs(opacity, alpha=rng.uniform(0.55, 1))
@@ -62,8 +62,10 @@ def paste(scene: Scene, plant: Plant, scale: float, sun: Sun, variety: float, rn
     _blend(ground, leaves, opacity, sun, side)
     if scene.mask is not None:
         np.putmask(scene.mask[moved.window], moved.alpha > 127, plant.class_id + 1)
-    slack = plant.slack * scale if variety < 1 else 0  # a plant still like its set's is boxed as loosely as they are
-    label = Boxes.of(extent(solid, moved.window, frame, slack), [plant.class_id])
+    label_margin = (
+        plant.label_margin * scale if jitter < 1 else 0
+    )  # a plant still like its set's is boxed as loosely as they are
+    label = Boxes.of(extent(solid, moved.window, frame, label_margin), [plant.class_id])
     scene.boxes = Boxes.merge([scene.boxes, label])
     return True
 
@@ -99,10 +101,10 @@ def _bent(moved: Moved, side: float, rng: Generator) -> Moved:
     return moved._replace(pixels=pixels, alpha=cv2.remap(moved.alpha, places, None, cv2.INTER_LINEAR))
 
 
-def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Generator) -> Image:
+def _leaves(pixels: Image, plant: CutOut, ground: Image, jitter: float, rng: Generator) -> Image:
     """Light a plant more like the soil that it lands on, and move its mean colour towards any leaf's.
 
-    Each camera has a green of its own, which would otherwise give a borrowed plant's class away.
+    Each camera has a green of its own, which would otherwise give a auxiliary plant's class away.
     """
     soil, light = sum(cv2.mean(ground)[:3]) / 3, 1.0
     if plant.soil_brightness:
@@ -110,11 +112,11 @@ def _leaves(pixels: Image, plant: Plant, ground: Image, variety: float, rng: Gen
     own = np.array(plant.colour) * min(max(light, 0.6), 1.7) * np.exp(rng.normal(0, 0.05, 3))
     green = min(max(1.25 * soil, 70), 170) * log_uniform(rng, 0.6, 1.35)
     any_leaf = green * np.array([rng.uniform(0.2, 0.85), 1, rng.uniform(0.48, 0.93)])
-    wanted = own + variety * min(1, rng.uniform(0.3, 2.5)) * (any_leaf - own)
+    wanted = own + jitter * min(1, rng.uniform(0.3, 2.5)) * (any_leaf - own)
     gain = wanted[1] / max(plant.colour[1], 1)
     # The change of tint follows the green channel, so that shade stays shade.
     colours = gain * np.eye(3) + np.outer(wanted - gain * np.array(plant.colour), (0, 1 / max(plant.colour[1], 1), 0))
-    contrast = log_uniform(rng, 0.7, 1.7) ** variety
+    contrast = log_uniform(rng, 0.7, 1.7) ** jitter
     return cv2.transform(pixels, np.column_stack([contrast * colours, (1 - contrast) * wanted]))
 
 

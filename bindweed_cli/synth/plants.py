@@ -17,7 +17,7 @@ _MOST_GREEN_AROUND = 0.2
 
 
 @dataclass(frozen=True)
-class Plant:
+class CutOut:
     """One label's pixels. Both arrays cover its box."""
 
     pixels: Image
@@ -25,9 +25,9 @@ class Plant:
     corner: tuple[int, int]  # of that box, in the photo
     class_id: int
     photo: int
-    slack: float  # how far the label lies outside the plant, per side, in pixels
+    label_margin: float  # how far the label lies outside the plant, per side, in pixels
     soil_brightness: float
-    flaw: str | None  # why it must not be pasted elsewhere
+    rejection: str | None  # why it must not be pasted elsewhere
 
     @cached_property
     def side(self) -> int:
@@ -38,7 +38,7 @@ class Plant:
         return tuple(cv2.mean(self.pixels, self.mask)[:3])
 
 
-def cut_plants(image: Image, labels: Annotations, photo: int, known: Image | None = None) -> list[Plant]:
+def cut_plants(image: Image, labels: Annotations, photo: int, known: Image | None = None) -> list[CutOut]:
     """Return a plant for every label. One that cannot be told from the soil has its whole box as mask.
 
     `known` is the photo's own mask of classes, if it has one.
@@ -59,17 +59,17 @@ def cut_plants(image: Image, labels: Annotations, photo: int, known: Image | Non
             mask = (known[box] == class_id + 1) * np.uint8(255)
         else:
             mask, green_around = box_mask(image, boxes[row])
-        flaw = None
+        rejection = None
         if mask is None or labels.crowd[row] or cv2.countNonZero(mask) < max(8, 0.02 * mask.size):
-            mask, flaw = np.full(pixels.shape[:2], 255, np.uint8), NOT_GREEN
+            mask, rejection = np.full(pixels.shape[:2], 255, np.uint8), NOT_GREEN
         elif _is_cut_off(mask, boxes[row], image):
-            flaw = "cut by the photo's edge"
+            rejection = "cut by the photo's edge"
         elif cv2.mean(shared.view(np.uint8), mask)[0] > _MOST_SHARED or green_around > _MOST_GREEN_AROUND:
-            flaw = "entangled with a neighbour"
+            rejection = "entangled with a neighbour"
         width, height = cv2.boundingRect(mask)[2:]
-        slack = (right - left - width + bottom - top - height) / 4
+        label_margin = (right - left - width + bottom - top - height) / 4
         soil = float(np.mean(cv2.mean(pixels, 255 - mask)[:3]))
-        plants.append(Plant(pixels, mask, (left, top), class_id, photo, slack, soil, flaw))
+        plants.append(CutOut(pixels, mask, (left, top), class_id, photo, label_margin, soil, rejection))
     return plants
 
 

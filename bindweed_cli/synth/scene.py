@@ -14,7 +14,7 @@ from bindweed_cli.imaging.images import Image, resize, size_of
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import Mask, pixel_boxes
 from bindweed_cli.model.fitting import PADDING_GREY
-from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.plants import CutOut
 
 LEAST_VISIBLE = 0.25
 """A plant with less than this share left in view loses its label."""
@@ -132,7 +132,7 @@ def turning(degrees: float, zoom: float, mirror: tuple[int, int] = (1, 1)) -> Fl
 
 
 def move_plant(
-    plant: Plant, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True, margin: int = 0
+    plant: CutOut, matrix: Floats, centre: Floats, frame: Size, *, with_pixels: bool = True, margin: int = 0
 ) -> Moved | None:
     """Transform a plant about its own centre, and put that at `centre`. None if it misses the frame."""
     size = np.array(size_of(plant.mask))
@@ -170,9 +170,11 @@ def _growth(matrix: Floats) -> float:
     return abs(a * d - b * c)
 
 
-def extent(mask: Mask, window: tuple[slice, slice], frame: Size, slack: float = 0) -> Floats:
+def extent(mask: Mask, window: tuple[slice, slice], frame: Size, label_margin: float = 0) -> Floats:
     """Return the box around a mask that lies in a window, as fractions of the frame."""
     x, y, width, height = cv2.boundingRect(mask)
     left, top = window[1].start + x, window[0].start + y
-    corners = np.array([left - slack, top - slack, left + width + slack, top + height + slack])
+    corners = np.array(
+        [left - label_margin, top - label_margin, left + width + label_margin, top + height + label_margin]
+    )
     return (corners / (*frame, *frame)).clip(0, 1)

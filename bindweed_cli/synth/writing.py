@@ -57,15 +57,15 @@ def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
 def plan(store: PhotoStore, recipe: str, count: int | None, seed: int) -> list[Job]:
     """Return a job per image, in the order of their base photos, so that each is decoded once."""
     supply, rng = Supply.of(store, judge_ground=recipe == "field"), np.random.default_rng(seed)
-    plants, flaws, complete = supply.plants, supply.flaws, supply.grounds
-    reasons = "; ".join(f"{count:,} {flaw}" for flaw, count in Counter(flaws).most_common())
+    plants, rejections, complete = supply.plants, supply.rejections, supply.grounds
+    reasons = "; ".join(f"{count:,} {rejection}" for rejection, count in Counter(rejections).most_common())
     if not plants:
         raise BindweedError(
             f"No plant of {store.dataset.source} can be cut out ({reasons or 'no boxes'}). "
             "Synthesis needs green plants on soil."
         )
-    if flaws:
-        notes.info(f"Rejected {plural(len(flaws), 'plant')} as sources: {reasons}.")
+    if rejections:
+        notes.info(f"Rejected {plural(len(rejections), 'plant')} as sources: {reasons}.")
     photos = store.dataset.photos
     if not len(complete):
         raise BindweedError(

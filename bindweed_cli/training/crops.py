@@ -10,7 +10,7 @@ from numpy.random import Generator
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.synth.camera import log_uniform, other_leaves, relit, stained, through_another_camera
-from bindweed_cli.synth.field import FieldRecipe, variety, weighted
+from bindweed_cli.synth.field import FieldRecipe, source_weight, weighted_index
 from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 
@@ -35,14 +35,7 @@ class _Ground(NamedTuple):
 
 class Crops:
     def __init__(
-        self,
-        store: PhotoStore,
-        synthesis: FieldRecipe | None,
-        stride: int,
-        side: int = 256,
-        count: int = 16,
-        *,
-        drafted: PhotoStore | None = None,
+        self, store: PhotoStore, synthesis: FieldRecipe | None, stride: int, side: int = 256, count: int = 16
     ) -> None:
         """A step has `count` crops of `side` pixels, or fewer larger ones."""
         self._synthesis, self._count, self._side = synthesis, count, side
@@ -50,7 +43,7 @@ class Crops:
         self._labels = labels = store.dataset.labels
         rarity = np.maximum(store.dataset.class_counts, 1)[labels.classes] ** -0.5 * np.where(labels.crowd, 1e-6, 1)
         self._cumulative_weights = np.cumsum(rarity / rarity.sum())
-        auxiliary, longest = synthesis.borrowed if synthesis else [], max(map(max, store.sizes))
+        auxiliary, longest = synthesis.auxiliary if synthesis else [], max(map(max, store.sizes))
         self._grounds = [
             _Ground(Originals(one.store), one.grounds.tolist())
             for one in auxiliary
@@ -130,7 +123,7 @@ class Crops:
 
 
 def _one_of(grounds: Sequence[_Ground], rng: Generator) -> _Ground:
-    return grounds[weighted([variety(len(ground.photos)) for ground in grounds], rng)]
+    return grounds[weighted_index([source_weight(len(ground.photos)) for ground in grounds], rng)]
 
 
 def _mosaic_of(ground: _Ground, side: int, with_mask: bool, rng: Generator) -> Scene:

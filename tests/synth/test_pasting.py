@@ -12,7 +12,7 @@ from bindweed_cli.imaging.vegetation import clear_vegetation, excess_green
 from bindweed_cli.synth.camera import other_leaves
 from bindweed_cli.synth.originals import mask_from_boxes
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
-from bindweed_cli.synth.plants import Plant
+from bindweed_cli.synth.plants import CutOut
 from bindweed_cli.synth.scene import Scene, move_plant, turning, view
 
 SOIL, LEAF = (70, 100, 120), (40, 170, 70)
@@ -25,7 +25,7 @@ def bare(side=96):
 
 def plant(colour=LEAF):
     mask = cv2.ellipse(np.zeros((40, 40), np.uint8), (20, 20), (18, 8), 0, 0, 360, 255, -1)
-    return Plant(np.full((40, 40, 3), colour, np.uint8), mask, (0, 0), 1, 0, 0, 100, None)
+    return CutOut(np.full((40, 40, 3), colour, np.uint8), mask, (0, 0), 1, 0, 0, 100, None)
 
 
 def agreement(first, second):

@@ -37,12 +37,12 @@ def test_excess_green():
 
 
 @pytest.mark.parametrize(
-    ("colour", "flaw"), [(GREEN, None), (None, "no green plant in the box"), (RED, "no green plant in the box")]
+    ("colour", "rejection"), [(GREEN, None), (None, "no green plant in the box"), (RED, "no green plant in the box")]
 )
-def test_a_box_gives_a_cut_out_without_soil_or_is_rejected(colour, flaw):
+def test_a_box_gives_a_cut_out_without_soil_or_is_rejected(colour, rejection):
     (plant,) = cut_plants(disc(colour), Annotations.gather([Boxes.of([0.3, 0.3, 0.7, 0.7], [0])]), 0)
-    assert plant.flaw == flaw
-    assert flaw or np.count_nonzero(plant.mask) == pytest.approx(np.pi * 30**2, rel=0.08)
+    assert plant.rejection == rejection
+    assert rejection or np.count_nonzero(plant.mask) == pytest.approx(np.pi * 30**2, rel=0.08)
 
 
 def test_masks_from_boxes_agree_with_the_soy_outlines(shared):
@@ -52,7 +52,7 @@ def test_masks_from_boxes_agree_with_the_soy_outlines(shared):
         for drawn, found in zip(
             cut_plants(image, labels, 0), cut_plants(image, Annotations.gather([labels]), 0), strict=True
         ):
-            if not found.flaw and not drawn.flaw:
+            if not found.rejection and not drawn.rejection:
                 agreement.append(np.count_nonzero(drawn.mask & found.mask) / np.count_nonzero(drawn.mask | found.mask))
     print(f"median IoU {np.median(agreement):.2f} for {len(agreement)} plants")
     assert len(agreement) > 60
