@@ -1,92 +1,113 @@
 import sys
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
 
-from bindweed_cli.commands import options
+from bindweed_cli.commands import mosaic_options, options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
-from bindweed_cli.core.names import Names
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.counting.counts import count
+from bindweed_cli.counting.measuring import count_photo
 from bindweed_cli.counting.plots import Place, read_plots
-from bindweed_cli.counting.tables import FAILED, Row, summary_columns
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import tiled
 from bindweed_cli.model.session import Device
+
+_POLYGONS = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".fgb", ".zip")
 
 
 @click.command("count")
-@click.argument("sources", metavar="PHOTOS...", nargs=-1, required=True)
-@click.option(
-    "--out", required=True, type=options.PATH, metavar="FILE.csv", help="A row per photo. Plots go to FILE_plots.csv."
-)
-@click.option(
-    "--plots",
-    type=options.PATH,
-    metavar="TABLE",
-    help="A CSV or .xlsx with the columns photo, plot and, if known, area_m2.",
-)
+@click.argument("sources", metavar="PHOTOS...|ORTHO.tif", nargs=-1, required=True)
+@click.option("--out", required=True, type=options.PATH, metavar="FILE.csv", help="A row per photo.")
+@click.option("--plots", type=options.PATH, help="A CSV or .xlsx of photo, plot and treatment, or a mosaic's polygons.")
+@click.option("--control", metavar="NAME", help="Give the percentage control of weeds against this treatment.")
 @click.option("--area", type=options.ABOVE_ZERO, metavar="M2", help="The ground that each photo shows.")
-@click.option(
-    "--semicolons", is_flag=True, help="Write semicolons and decimal commas.  [default: if the plots table has them]"
-)
+@click.option("--semicolons", is_flag=True, help="Write semicolons and decimal commas.  [default: as --plots does]")
 @click.option("--no-page", is_flag=True, help="Write no FILE.html with each photo's counted pixels.")
-@options.model
+@click.option("--model", help="The model that names the plants.  [default: none; only the cover of all plants]")
 @options.weights
+@options.crop
 @options.thresh
 @options.tile
+@mosaic_options.mm_per_pixel
+@mosaic_options.photo_side
+@mosaic_options.bands
 @options.device
 @options.as_json
 def command(
     sources: tuple[str, ...],
     out: Path,
     plots: Path | None,
+    control: str | None,
     area: float | None,
     semicolons: bool,
     no_page: bool,
     model: str | None,
     weights: Path | None,
+    crops: tuple[str, ...],
     thresh: float | None,
     tile: int | None,
+    mm_per_pixel: float | None,
+    photo_side: int | None,
+    bands: tuple[int, ...] | None,
     device: Device,
     as_json: bool,
 ) -> None:
-    """Write each class's count, density and leaf cover, per photo and per plot.
+    """Count plants and measure their cover, per photo, plot and treatment.
 
     \b
-    Example:
-      bindweed count photos/ --out counts.csv --plots plots.csv --area 0.5
+    Examples:
+      bindweed count photos --model model --plots plots.csv --control untreated --out trial.csv
+      bindweed count field.tif --model model --plots plots.gpkg --out trial.csv
     """
+    by_class, on_mosaic = bool(model or weights), bool(plots and plots.suffix.lower() in _POLYGONS)
     if out.suffix.lower() != ".csv":
         raise click.BadParameter("the name must end in .csv.", param_hint="--out")
+    if (control or crops) and not by_class:
+        raise click.UsageError("--control and --crop need a --model that tells your crop from its weeds.")
+    if (area or tile) if on_mosaic else (mm_per_pixel or photo_side or bands):
+        raise click.UsageError("--area and --tile are for photos; --mm-per-pixel and --bands for polygons on a mosaic.")
     photos = list_sources(sources)
-    places, delimiter = [Place(photo, area_m2=area) for photo in photos], ","
-    if plots:
+    detector = load(model, weights, crops=crops, tile=tile, device=device, threads=threads_for(len(photos)))
+    places, delimiter, count_place = [Place(photo, area_m2=area) for photo in photos], ",", count_photo
+    if plots and on_mosaic:
+        from bindweed_cli.counting.mosaic_plots import count_polygon, read_polygons  # photos need no geo extra
+        from bindweed_cli.field.mosaics import open_mosaic
+        from bindweed_cli.field.tiles import with_ground_scale
+
+        mosaic = open_mosaic(places[0].photo, bands)
+        if mosaic is None or len(photos) > 1:
+            raise BindweedError(f"The polygons of {plots} go with one GeoTIFF. Photos need a table of plots.")
+        detector.record = with_ground_scale(detector.record, mm_per_pixel, photo_side)
+        places, count_place = read_polygons(plots, mosaic), partial(count_polygon, mosaic)
+    elif plots:
         places, delimiter = read_plots(plots, photos, area)
-    detector = tiled(load(model, weights, device=device, threads=threads_for(len(places))), tile)
-    tables, written = count(
+    result = count(
         places,
         detector,
         out,
+        by_class=by_class,
+        control=control,
         threshold=thresh,
         delimiter=";" if semicolons or delimiter == ";" else ",",
         with_page=not no_page,
+        count_place=count_place,
         progress=lambda counted: with_progress(counted, len(places), "Counting"),
     )
     if as_json:
-        print_json(tables)
+        accuracy = detector.record.accuracy
+        print_json(result.tables | {"accuracy": asdict(accuracy) if accuracy and by_class else None})
     else:
-        _print_rows(tables["plots" if plots else "photos"], detector.names)
-    errors = [str(row["status"]).removeprefix(FAILED) for row in tables["photos"] if row["status"] != "ok"]
+        for summary in result.summaries.values():
+            print_table(*summary)
+            click.echo()
+    click.echo("\n".join(result.remarks + result.reliability), err=as_json)
+    errors = [row["status"] for row in result.tables["photos"] if row["status"].startswith("failed")]
     for error in errors:
-        tell(f"Error: {error}")
-    tell(f"Wrote {', '.join(map(str, written))}.")
+        tell(error.replace("failed", "Error", 1))
+    tell(f"Wrote {', '.join(map(str, result.written))}.")
     if errors:
         sys.exit(1)
-
-
-def _print_rows(rows: list[Row], names: Names) -> None:
-    titles, figures = summary_columns(rows, names)
-    shown = titles + figures
-    print_table(shown, [[row[key] for key in shown] for row in rows], len(titles))

@@ -2,24 +2,28 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from bindweed_cli.core.errors import BindweedError
 
 _NUMBER = r"( ?(id|no|nr|num|number|name|code|label))?"
 _PHOTO = (r"photo", r"((photo|image|picture) ?)?(file|path)( ?(name|path))?", rf"(photo|image|picture|img)s?{_NUMBER}")
-_PLOT = (r"plot", rf"plots?{_NUMBER}")
+PLOT = (r"plot", rf"plots?{_NUMBER}")
 _AREA = re.compile(r"(?:(?:photo|image|picture|frame|quadrat|ground) ?)?area ?(?:in )?(?:(\w+?) ?2|sq ?(\w+))")
 _SQUARE_METRES = {"m": 1.0, "dm": 1e-2, "cm": 1e-4, "mm": 1e-6, "ft": 0.3048**2, "in": 0.0254**2}
-_DESIGN = re.compile(
-    r"(blocks?|bloc|blk|rep|replicate|replication|site|location|field|farm|trial|experiment|treatment|trt|year|season"
-    rf"|(\w+ )?date|day|dat|das|week|visit|assessment){_NUMBER}"
+# The trial's design. Each role's titles are in order of preference.
+TREATMENT = (r"treatment", r"(treatment|trt) ?name", rf"(treatment|trt){_NUMBER}", r"dose|rate|application date")
+BLOCK = (rf"(blocks?|bloc|blk){_NUMBER}", rf"(rep|replicate|replication){_NUMBER}")
+SITE_OR_DATE = (
+    rf"(site|location|field|farm|trial|experiment){_NUMBER}",
+    rf"(year|season|(?!application)(\w+ )?date|day|dat|das|week|visit|assessment){_NUMBER}",
 )
 
 
 class Columns(NamedTuple):
-    """Places in the header."""
+    """Positions in the header."""
 
     photo: int
     plot: int
@@ -31,7 +35,7 @@ class Columns(NamedTuple):
 def columns_of(header: Sequence[str], where: str) -> Columns | None:
     """Return None for a row that does not name both a photo and a plot, as a header does."""
     titles = [_words(cell) for cell in header]
-    photo, plot = _matching(titles, _PHOTO), _matching(titles, _PLOT)
+    photo, plot = _matching(titles, _PHOTO), _matching(titles, PLOT)
     if not photo or not plot:
         return None
     units = {place: _SQUARE_METRES[unit] for place, unit in enumerate(map(_unit, titles)) if unit in _SQUARE_METRES}
@@ -46,9 +50,15 @@ def columns_of(header: Sequence[str], where: str) -> Columns | None:
     return Columns(photo[0], plot[0], area, next(iter(units.values()), 1.0), others)
 
 
-def tells_plots_apart(title: str) -> bool:
-    """Plot 1 of another block, site or date is another plot."""
-    return bool(_DESIGN.fullmatch(_words(title)))
+def with_role(titles: Iterable[str], role: Sequence[str]) -> list[str]:
+    """Return the titles that have a role, such as BLOCK, the preferred one first."""
+    titles = list(titles)
+    return list(dict.fromkeys(title for pattern in role for title in titles if re.fullmatch(pattern, _words(title))))
+
+
+def design_columns(titles: Iterable[str]) -> list[str]:
+    """Return the titles that tell plots apart: plot 1 of another block, site or date is another plot."""
+    return with_role(titles, SITE_OR_DATE + BLOCK + TREATMENT)
 
 
 def _matching(titles: Sequence[str], patterns: Sequence[str]) -> list[int]:
@@ -62,5 +72,6 @@ def _unit(title: str) -> str:
     return match[1] or match[2] if match else ""
 
 
+@cache
 def _words(title: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).casefold()))

@@ -1,73 +1,84 @@
-"""Counting the plants of photos, and writing the tables and the page."""
+"""From photos or polygons to the tables, the figure and the page."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.outputs import OutputFile
+from bindweed_cli.core.outputs import OutputFile, OutputFolder
 from bindweed_cli.core.parallel import in_streams
-from bindweed_cli.counting.cover import cover, green_in_boxes
+from bindweed_cli.counting.measuring import count_photo
 from bindweed_cli.counting.page import Page
 from bindweed_cli.counting.plots import Place
 from bindweed_cli.counting.spreadsheets import format_table
-from bindweed_cli.counting.tables import CLASS_MAP, GREEN_IN_BOXES, Counted, Row, photo_rows, plot_rows
-from bindweed_cli.detect.detector import AnyDetector
-from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.imaging.images import is_grey, shrunk
-from bindweed_cli.imaging.photo_files import check_not_annotated
-from bindweed_cli.model.suppression import best_class_only
+from bindweed_cli.counting.summaries import Summary, reliability, summaries
+from bindweed_cli.counting.tables import Counted, Measures, Row, gather_plots, photo_rows, plot_rows, rounded
+from bindweed_cli.counting.treatments import compare, find_control, treatment_name
+from bindweed_cli.detect.detector import Detector
 
-_COVER_SIDE = 1500
+_TABLES = {"photos": ".csv", "plots": "_plots.csv", "treatments": "_treatments.csv"}
+_PNG, _SVG, _PAGE = "_treatments.png", "_treatments.svg", ".html"
+
+
+class Counts(NamedTuple):
+    tables: dict[str, list[Row]]
+    summaries: dict[str, Summary]
+    remarks: list[str]  # why figures are blank
+    reliability: list[str]
+    written: list[Path]
 
 
 def count(
     places: Sequence[Place],
-    detector: AnyDetector,
+    detector: Detector,
     out: Path,
     *,
+    by_class: bool = True,
+    control: str | None = None,
     threshold: float | None = None,
     delimiter: str = ",",
     with_page: bool = True,
+    count_place: Callable[[Place, Detector, float | None, Page | None], Counted] = count_photo,
     progress: Callable[[Iterable[Counted]], Iterable[Counted]] = iter,
-) -> tuple[dict[str, list[Row]], list[Path]]:
-    """Count into the table `out` and the files beside it. Return the rows of `photos` and `plots`, and those files."""
-    files = {"photos": OutputFile(out, "count")}
-    if any(place.plot for place in places):
-        files["plots"] = OutputFile(out.with_name(f"{out.stem}_plots.csv"), "count")
-    page = Page(out, [place.photo for place in places], detector.names) if with_page else None
-    counted = list(progress(in_streams(lambda place: count_photo(place, detector, threshold, page), places)))
-    tables = {"photos": photo_rows(counted, detector.names), "plots": plot_rows(counted, detector.names)}
-    for name, file in files.items():
-        file.write(format_table(list(tables[name][0]), (list(row.values()) for row in tables[name]), delimiter))
-    written = [file.path for file in files.values()]
-    if page:
-        written.append(page.write(counted, tables))
-    else:
-        Page.remove(out)  # an earlier one would show other counts
-    return tables, written
+) -> Counts:
+    """Count into the table `out` and the files beside it. Without `by_class`, give only the cover of all plants."""
+    if control is not None:
+        control = find_control(places, control)
+        detector.record.require_weeds()
+    endings = {".csv": True, _TABLES["plots"]: any(one.plot for one in places), _PAGE: with_page}
+    endings |= dict.fromkeys([_TABLES["treatments"], _PNG, _SVG], any(map(treatment_name, places)))
+    files = {end: OutputFile(out.with_name(out.stem + end), "count") for end, is_made in endings.items() if is_made}
+    measures, pictures = Measures.of(detector, by_class), out.with_name(f"{out.stem}_pictures")
+    page = Page(pictures, [one.photo for one in places], measures) if with_page else None
+    counted = list(progress(in_streams(lambda place: count_place(place, detector, threshold, page), places)))
+    plots = gather_plots(counted, measures)
+    treatments = compare(plots, control, measures)
+    tables = {"photos": photo_rows(counted, measures), "plots": plot_rows(plots)}
+    tables["treatments"] = [one.row for one in treatments]
+    result = Counts(
+        tables,
+        summaries(tables, measures),
+        [f"{one.title}: {one.row['note']}" for one in treatments if one.row["note"]],
+        reliability(detector.record if by_class else None),
+        [file.path for file in files.values()],
+    )
+    for ending in endings.keys() - files.keys():  # an earlier run's would show other counts
+        with suppress(BindweedError):  # the user's own files stay
+            OutputFile(out.with_name(out.stem + ending), "count").path.unlink(missing_ok=True)
+            if ending == _PAGE and pictures.is_dir():
+                OutputFolder(pictures, "count").replace_all([])
+    for name, rows in tables.items():
+        if rows:
+            cells = (list(map(rounded, row, row.values())) for row in rows)
+            files[_TABLES[name]].write(format_table(list(rows[0]), cells, delimiter))
+    svg = b""
+    if treatments:
+        from bindweed_cli.counting.figure import draw  # matplotlib is slow to import
 
-
-def count_photo(place: Place, detector: AnyDetector, threshold: float | None, page: Page | None = None) -> Counted:
-    classes = len(detector.names)
-    try:
-        picture = Picture.read(place.photo, detector.needed_size)
-        check_not_annotated(place.photo, picture.header)
-        has_colour = not is_grey(picture.pixels)
-        if detector.needs_colour and not has_colour:
-            raise BindweedError(f"{place.photo} has no colour, which this model needs.")
-        size = shrunk(picture.size, _COVER_SIDE)
-        if detector.has_masks:
-            masks = detector.segment(picture, threshold)
-            # Tiles see more of a large photo than a map of that size would hold.
-            finest = max(size, shrunk(picture.size, max(masks.leaves.odds.shape)))
-            boxes, class_map, method = masks.boxes, masks.resized(finest).class_map, CLASS_MAP
-        else:
-            boxes = best_class_only(detector(picture, threshold)).clipped()
-            class_map, method = green_in_boxes(picture.at_least(size), boxes), GREEN_IN_BOXES if has_colour else ""
-    except BindweedError as error:
-        return Counted(place, np.zeros(classes, np.int64), np.zeros(classes), error=str(error))
+        png, svg = draw(treatments, measures, with_control=control is not None)
+        files[_PNG].write(png)
+        files[_SVG].write(svg)
     if page:
-        page.draw(place.photo, picture.pixels, boxes, class_map)
-    return Counted(place, np.bincount(boxes.classes, minlength=classes), cover(class_map, classes), method)
+        files[_PAGE].write(page.render(counted, plots, treatments, figure=svg, result=result))
+    return result

@@ -1,37 +1,44 @@
 """The user's table of which photo shows which plot."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.counting.columns import Columns, columns_of, tells_plots_apart
-from bindweed_cli.counting.listed_photos import photos_meant
+from bindweed_cli.core.paths import match_listed
+from bindweed_cli.counting.columns import Columns, columns_of, design_columns
 from bindweed_cli.counting.spreadsheets import Sheet, read_sheets
 
 
 @dataclass(frozen=True)
 class Place:
+    """A photo, or a polygon of a mosaic, and where it is in the trial."""
+
     photo: str
     plot: str = ""
     area_m2: float | None = None
     facts: Mapping[str, str] = field(default_factory=dict)  # the table's other columns
+    outline: Any = None  # a polygon's, in the mosaic's pixels
 
     @property
     def plot_key(self) -> tuple[str, ...]:
         """What the photos of one plot have in common."""
-        design = (value for title, value in self.facts.items() if tells_plots_apart(title))
-        return tuple(text.casefold() for text in (self.plot, *design))
+        return self.plot.casefold(), *self.key(design_columns(self.facts))
+
+    def key(self, titles: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.facts[title].casefold() for title in titles)
 
 
 def read_plots(path: Path, photos: Mapping[str, str], area_m2: float | None) -> tuple[list[Place], str]:
     """Return every photo's place, then those of listed photos that are missing, and the table's delimiter."""
     sheet, header, columns = _table(path)
-    rows = [(f"{path}:{line}", row) for line, row in sheet.rows if any(row) and row != header]
+    rows = [(f"{path}:{line}", row) for line, row in sheet.rows if "".join(row) != "".join(header)]
     listed = [_place(row, len(header), columns, where) for where, row in rows]
     places: dict[str, Place] = {}
-    for (where, _), place, found in zip(rows, listed, photos_meant([one.photo for one in listed], photos), strict=True):
+    for (where, _), place, found in zip(rows, listed, match_listed([one.photo for one in listed], photos), strict=True):
         if len(found) > 1:
             raise BindweedError(f"{where}: {place.photo} could be any of {some_of(found)}. Add its folder and suffix.")
         place = replace(place, photo=found[0] if found else place.photo, area_m2=place.area_m2 or area_m2)
@@ -47,20 +54,20 @@ def read_plots(path: Path, photos: Mapping[str, str], area_m2: float | None) -> 
     areas = [title for title in columns.others if "area" in title.casefold()]
     if areas and columns.area is None:
         notes.warning(f"{path}: {areas[0]} is not taken as the ground in each photo. If it is, name it area_m2.")
-    _check_plots(path, listed)
+    check_plots(path, listed)
     blanks = dict.fromkeys(columns.others, "")
     found_places = [places.pop(photo, Place(photo, "", area_m2, blanks)) for photo in photos]
     return found_places + list(places.values()), sheet.delimiter
 
 
 def _table(path: Path) -> tuple[Sheet, list[str], Columns]:
-    """Return the rows under the first that is a header, with that header."""
+    """Return the sheet that has a header, read as far as that header."""
     tables = []
     for sheet in read_sheets(path):
-        for number, (line, row) in enumerate(sheet.rows[:100]):
+        for line, row in islice(sheet.rows, 100):
             columns = columns_of(row, f"{path}:{line}") if len(row) > 1 else None
             if columns:
-                tables.append((sheet._replace(rows=sheet.rows[number + 1 :]), row, columns))
+                tables.append((sheet, row, columns))
                 break
     if not tables:
         raise BindweedError(f"{path} needs a header row with the columns photo and plot, as .xlsx or CSV in UTF-8.")
@@ -93,13 +100,13 @@ def _area(text: str, square_metres: float, where: str) -> float:
     return area * square_metres
 
 
-def _check_plots(path: Path, places: Sequence[Place]) -> None:
-    """Say where it is not plain which photos make one plot."""
+def check_plots(path: Path, places: Sequence[Place]) -> None:
+    """Refuse, or warn, where it is unclear which photos make one plot."""
     named: dict[str, list[Place]] = {}
     for place in places:
         named.setdefault(place.plot.casefold(), []).append(place)
     for own in named.values():
-        for title in filter(tells_plots_apart, own[0].facts):
+        for title in design_columns(own[0].facts):
             if len({bool(place.facts[title]) for place in own}) > 1:
                 raise BindweedError(f"{path}: only some rows of plot {own[0].plot} give its {title}. Fill in the rest.")
     firsts: dict[tuple[str, ...], Place] = {}

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import math
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Sheet(NamedTuple):
-    rows: list[tuple[int, list[str]]]  # each with its line
+    rows: Iterator[tuple[int, list[str]]]  # those that are not empty, each with its line
     delimiter: str = ","
 
 
@@ -30,12 +31,21 @@ def read_sheets(path: Path) -> Iterator[Sheet]:
         return
     text = read_text(path, limits.LABEL_BYTES)
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, list(map(_text, row))) for row in reader]
-        except csv.Error:
-            continue
-        yield Sheet(rows, delimiter)
+        yield Sheet(_text_rows(text, delimiter, path), delimiter)
+
+
+def _text_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(text.rstrip(delimiter + "\r\n"), newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        yield from _filled((reader.line_num, row) for row in filter(any, reader))
+    except csv.Error:
+        raise BindweedError(f"{path}:{reader.line_num}: a value is too long. Is a closing quote missing?") from None
+
+
+def _filled(rows: Iterable[tuple[int, Sequence[object]]]) -> Iterator[tuple[int, list[str]]]:
+    texts = ((line, list(map(as_text, row))) for line, row in rows)
+    return ((line, row) for line, row in texts if any(row))
 
 
 def _workbook(path: Path) -> list[Sheet]:
@@ -50,27 +60,26 @@ def _workbook(path: Path) -> list[Sheet]:
             sheets = []
             for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # some programs state them wrongly
-                rows = ((line, row) for line, row in enumerate(sheet.values, 1) if row)
-                sheets.append([(line, list(map(_text, row))) for line, row in rows])
+                sheets.append(list(_filled((line, row) for line, row in enumerate(sheet.values, 1) if any(row))))
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError):
         raise BindweedError(f"{path} is damaged, or has a password. Save it again as .xlsx or CSV.") from None
-    return list(map(Sheet, sheets))
+    return [Sheet(iter(rows)) for rows in sheets]
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         value = str(value).removesuffix(" 00:00:00")
     if isinstance(value, float):
-        value = f"{value:.15g}"
+        value = None if math.isnan(value) else f"{value:.15g}"
     return "" if value is None else composed(" ".join(str(value).split()))
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str) -> bytes:
-    """Write with the mark by which Excel knows UTF-8. Semicolons go with decimal commas."""
+    """Write UTF-8 with the byte order mark that Excel needs. Semicolons go with decimal commas."""
 
     def cell(value: object) -> object:
         if isinstance(value, float):
-            return f"{value:.4f}".rstrip("0").rstrip(".").replace(".", "," if delimiter == ";" else ".")
+            return f"{value:f}".rstrip("0").rstrip(".").replace(".", "," if delimiter == ";" else ".")
         return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
     text = io.StringIO()

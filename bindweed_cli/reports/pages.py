@@ -28,5 +28,5 @@ def cell_text(value: object) -> str:
 
 
 def _data_url(picture: bytes) -> str:
-    kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+    kind = {b"\x89": "png", b"<": "svg+xml"}.get(picture[:1], "jpeg")
     return f"data:image/{kind};base64,{b64encode(picture).decode()}"

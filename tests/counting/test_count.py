@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -11,14 +12,17 @@ import cv2
 import numpy as np
 import openpyxl
 import pytest
+from draw_scenes import soil
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import blob_model, stamped, write
 
 from bindweed_cli import Boxes
-from bindweed_cli.counting.cover import cover, green_in_boxes
+from bindweed_cli.counting.measuring import green_in_boxes, leaf_pixels
+from bindweed_cli.counting.plots import read_plots
 from bindweed_cli.counting.spreadsheets import format_table
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+from bindweed_cli.model.record import Accuracy
 
 PLOTS = "photo,plot,area_m2\na.png,A,0.5\nb,A,1.5\n=c.png,草 B,\n"
 
@@ -27,7 +31,7 @@ PLOTS = "photo,plot,area_m2\na.png,A,0.5\nb,A,1.5\n=c.png,草 B,\n"
 def trial():
     """Three photos with one, three and no weeds of 8x8 px."""
     for name, weeds in (("a", 1), ("b", 3), ("=c", 0)):
-        image = np.full((256, 256, 3), (80, 100, 120), np.uint8)
+        image = soil(np.random.default_rng(weeds), 256, 256).clip(0, 240).astype(np.uint8)
         for index in range(weeds):
             image[40:48, 40 * index + 40 : 40 * index + 48] = (0, 255, 0)
         cv2.imwrite(str(write(f"trial/{name}.png")), image)
@@ -45,7 +49,7 @@ def test_cover_counts_leaves_and_not_boxes():
     image[185:, :50] = (40, 170, 60)  # in no box
     vine = np.count_nonzero(image[:185, :, 1] == 170) - 400
     boxes = Boxes.of([(0.05, 0.05, 0.95, 0.92), (0.68, 0.13, 0.82, 0.27)], [1, 0])
-    assert cover(green_in_boxes(image, boxes), 2) * 200**2 == pytest.approx([400, vine], rel=0.2)
+    assert leaf_pixels(green_in_boxes(image, boxes), 2) == pytest.approx([400, vine], rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,7 @@ def test_photos_and_plots(bindweed, trial, table):
         ("1", "2", "0"),
         ("3", "2", "0"),
     ]
-    clean, weedy = rows("counts_plots.csv")
+    weedy, clean = rows("counts_plots.csv")
     assert (clean["plot"], weedy["photos"], weedy["weed_count"], weedy["area_m2"], weedy["weed_per_m2"]) == (
         "草 B",
         "2",
@@ -100,8 +104,8 @@ def test_plot_1_of_two_blocks_is_two_plots_and_other_columns_are_kept(bindweed, 
     assert [
         (row["Block"], row["Herbicide"], row["weed_count"], row["table_weed_count"]) for row in tables["plots"]
     ] == [
-        ("II", "early", 3, "7"),
         ("I", "none", 1, "7"),
+        ("II", "early", 3, "7"),
     ]
     assert [row["note"] for row in tables["photos"]] == ["dry", "wet", ""]
     assert "note" not in tables["plots"][0]
@@ -169,7 +173,7 @@ def leaf_model():
 def test_cover_and_leaf_area_come_from_the_class_map_and_the_table_says_so(bindweed, trial):
     plots = write("plots.csv", PLOTS)
     tables = bindweed.json(*trial[:-1], leaf_model(), "--plots", plots)
-    photo, plot = tables["photos"][2], tables["plots"][1]
+    photo, plot = tables["photos"][2], tables["plots"][0]
     assert (photo["cover_method"], plot["cover_method"], photo["beet_cover_percent"]) == ("class map", "class map", 0)
     assert photo["<weed>_cover_percent"] == pytest.approx(100 * 3 * 64 / 256**2)
     assert plot["<weed>_leaf_cm2"] == pytest.approx((0.5 + 3 * 1.5) * 10_000 * 64 / 256**2)
@@ -209,9 +213,9 @@ def test_a_failed_or_missing_photo_is_never_a_zero(bindweed, trial):
         ("failed", ""),
     ]
     assert [(row["photos_failed"], row["weed_count"], row["weed_per_m2"]) for row in rows("counts_plots.csv")] == [
-        ("0", "0", ""),
         ("1", "", "2"),
         ("1", "", ""),
+        ("0", "0", ""),
     ]
 
 
@@ -238,6 +242,63 @@ def test_a_bad_table_is_named_and_nothing_is_written(bindweed, trial, table, mes
 def test_the_users_own_table_is_not_overwritten(bindweed, trial):
     write("counts.csv", PLOTS)
     assert "not this command's" in bindweed.error(*trial, "--plots", "counts.csv")
+
+
+def test_without_a_model_no_plant_is_named(bindweed, scenes):
+    named = bindweed.json("count", scenes, "--out", "counts.csv", "--model", "beet")["photos"]
+    told = bindweed("count", scenes, "--out", "counts.csv").stdout
+    assert list(rows("counts.csv")[0]) == ["photo", "plot", "status", "area_m2", "plant_cover_percent", "cover_method"]
+    assert [float(row["plant_cover_percent"]) for row in rows("counts.csv")] == pytest.approx(
+        [row["sugar_beet_cover_percent"] + row["weed_cover_percent"] for row in named], rel=0.03
+    )
+    assert not re.search("beet|weed", told + Path("counts.html").read_text())
+    assert "--model" in bindweed("count", scenes, "--out", "counts.csv", "--control", "none", status=2).stderr
+
+
+def test_a_class_called_plant_does_not_hide_the_cover_of_all_plants(bindweed, trial):
+    write("blobs.names", "plant\nweed\n")
+    photo = bindweed.json(*trial)["photos"][1]
+    assert photo["plant_cover_percent"] == photo["weed_cover_percent"] > photo["class_plant_cover_percent"] == 0
+
+
+def test_a_photo_that_shows_no_ground_fails(bindweed, shared, trial):
+    blind = sorted((shared / "faults/blind-photos").glob("*.jpg"))
+    photos = bindweed.json("count", *blind, "--out", "counts.csv", status=1)["photos"]
+    assert [(row["status"][:6], row["plant_cover_percent"]) for row in photos] == [("failed", None)] * 3
+
+
+def test_an_earlier_runs_tables_go_and_the_users_own_stay(bindweed, trial):
+    bindweed(*trial, "--plots", write("plots.csv", "photo,plot,treatment\na,1,x\nb,2,x\n"))
+    write("counts_treatments.svg", "edited")
+    bindweed(*trial)
+    assert sorted(path.name for path in Path().glob("counts_*.*")) == ["counts_treatments.svg"]
+
+
+@pytest.mark.parametrize("empty", ["\n", ",,\r\n"])
+def test_a_million_empty_rows_are_not_kept(empty):
+    table = write("plots.csv", "photo,plot\na,1\n" + empty * 10**5 + "b,2\n" + empty * 10**6)
+    tracemalloc.start()
+    places, _ = read_plots(table, {"a.png": "a", "b.png": "b"}, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [place.plot for place in places] == ["1", "2"]
+    assert peak < 12 * table.stat().st_size
+
+
+def test_the_pages_picture_of_a_large_jpeg_is_large(bindweed, trial):
+    cv2.imwrite("large.jpg", cv2.resize(cv2.imread("trial/b.png"), (1296, 966)))
+    bindweed("count", "large.jpg", *trial[2:])
+    assert cv2.imread("counts_pictures/large.jpg").shape[1] == 960
+
+
+def test_the_models_errors_are_told_or_their_absence(bindweed, trial):
+    assert "No errors were measured" in bindweed(*trial).stdout
+    known = Accuracy(12, 0.5, None, (0.2, 1.5), (0, -0.7), (0.1, 0.84), (0, 0.31))
+    write("blobs.cfg", stamped(Path("blobs.cfg").read_text(), 0.5, accuracy=known))
+    for text in (bindweed(*trial).stdout, Path("counts.html").read_text()):
+        assert "12 labelled photos" in text
+        assert "weed: count 1.5 plants (-0.7), cover 0.84 points (+0.31)" in text
+    assert bindweed.json(*trial)["accuracy"]["photos"] == 12
 
 
 @given(st.text('=+-@\t\r\n ";,a1é', max_size=6), st.sampled_from(",;"))
