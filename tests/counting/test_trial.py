@@ -199,8 +199,10 @@ def test_a_mosaic_gives_the_same_tables_as_its_photos(bindweed, treatments, tabl
     from_photos = treatments(table, "--area", 0.512**2)
     from_mosaic = bindweed.json(*on_mosaic("plots.gpkg"), "--control", "untreated")["treatments"]
     for ours, theirs in zip(from_mosaic, from_photos, strict=True):
-        assert [ours.pop(title) for title in ("treatment", "note")] == [theirs.pop("treatment"), theirs.pop("note")]
-        assert ours == pytest.approx(theirs, rel=0.005)
+        assert ours == {
+            title: pytest.approx(value, rel=0.005) if isinstance(value, float) else value
+            for title, value in theirs.items()
+        }
 
 
 def test_a_plant_on_a_shared_edge_is_in_one_plot_and_unseen_ground_is_told(bindweed):
