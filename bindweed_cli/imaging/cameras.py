@@ -5,7 +5,9 @@ import re
 import threading
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import takewhile
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import cv2
@@ -13,10 +15,9 @@ import cv2
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.imaging.images import Image
 
-FIRST_FRAME_S = 10.0
+_FIRST_FRAME_S = 10.0
 _CAMERA = re.compile(r"\d{1,2}|/dev/(video\d+|v4l/.+)|(rtsps?|https?|udp)://.+")
 _PIPELINE = re.compile(r"\s*\w+(src|bin3?)\b[^!]*!")
-_MOST_JITTER_S = 0.02
 _CLOCK_TOLERANCE = 1.001
 
 
@@ -24,7 +25,7 @@ class Frame(NamedTuple):
     number: int  # from 0; a camera's dropped frames leave gaps
     time_s: float  # since the first frame
     pixels: Image
-    arrived: float  # by time.perf_counter
+    arrived: float  # by time.perf_counter; for a frame that was held up, when it should have
 
 
 Frames = Generator[Frame, None, None]
@@ -50,21 +51,23 @@ def camera_name(source: str) -> str:
 def open_camera(source: str) -> cv2.VideoCapture:
     if not _is_pipeline(source):
         capture = cv2.VideoCapture(int(source)) if source.isdecimal() else cv2.VideoCapture(source)
-        cure = "Check that it is connected, and free."
+        advice = "Check that it is connected, and free."
     elif cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         capture = cv2.VideoCapture(source, cv2.CAP_GSTREAMER)
-        cure = "Its pipeline must end in `videoconvert ! video/x-raw,format=BGR ! appsink`."
+        advice = "Its pipeline must end in `videoconvert ! video/x-raw,format=BGR ! appsink`."
     else:
         raise BindweedError(
             "This OpenCV has no GStreamer, as none from pip has. Use the board's own build: see docs/install.md."
         )
     if not capture.isOpened():
-        raise BindweedError(f"Cannot open camera {camera_name(source)}. {cure}")
+        raise BindweedError(f"Cannot open camera {camera_name(source)}. {advice}")
     return capture
 
 
 def camera_frames(capture: cv2.VideoCapture, name: str) -> Frames:
-    """Yield every frame. The camera's own clock, where it has one, takes the jitter out of their arrival."""
+    """Yield every frame. Each is timed by the camera's own stamp, where it has one, however late it arrives."""
+    # FFmpeg makes up stamps for a web camera's stream of JPEGs.
+    has_clock = not (name.startswith("http") and capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG"))
     number, start, arrived, stamp = 0, 0.0, 0.0, 0.0
     try:
         while True:
@@ -73,8 +76,8 @@ def camera_frames(capture: cv2.VideoCapture, name: str) -> Frames:
             if not works:
                 raise _lost(name)
             earlier, stamp = stamp, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            expected = arrived + (stamp - earlier) * _CLOCK_TOLERANCE if number and stamp > earlier else now
-            arrived = min(now, max(expected, now - _MOST_JITTER_S))
+            is_stamped = has_clock and number and stamp > earlier
+            arrived = min(now, arrived + (stamp - earlier) * _CLOCK_TOLERANCE) if is_stamped else now
             start = start or arrived
             yield Frame(number, arrived - start, pixels, arrived)
             number += 1
@@ -84,44 +87,34 @@ def camera_frames(capture: cv2.VideoCapture, name: str) -> Frames:
 
 def newest(frames: Frames, name: str, patience_s: float) -> Frames:
     """Read on in a thread, and yield the newest frame whenever one is asked for."""
-    changed, finished = threading.Condition(), threading.Event()
-    waiting: list[Frame] = []  # at most one
-    endings: list[Exception | None] = []
+    waiting: SimpleQueue[Frame | Exception | None] = SimpleQueue()  # at most one frame, and then the ending
+    finished = threading.Event()
 
     def read_on() -> None:
-        ending = None
         try:
             with closing(frames):
-                for frame in frames:
-                    if finished.is_set():
-                        break
-                    with changed:
-                        waiting[:] = [frame]
-                        changed.notify()
+                for frame in takewhile(lambda _: not finished.is_set(), frames):
+                    with suppress(Empty):
+                        waiting.get_nowait()
+                    waiting.put(frame)
+            waiting.put(None)
         except Exception as error:
-            ending = error
-        with changed:
-            endings.append(ending)
-            changed.notify()
+            waiting.put(error)
 
     reader = threading.Thread(target=read_on, daemon=True)
     reader.start()
-    timeout = FIRST_FRAME_S
     try:
-        while True:
-            with changed:
-                if not changed.wait_for(lambda: waiting or endings, timeout):
-                    raise _lost(name)
-                if endings and endings[0]:
-                    raise endings[0]
-                if not waiting:
-                    return
-                frame = waiting.pop()
-            yield frame
-            timeout = patience_s
+        item = waiting.get(timeout=_FIRST_FRAME_S)
+        while isinstance(item, Frame):
+            yield item
+            item = waiting.get(timeout=patience_s)
+        if item:
+            raise item
+    except Empty:
+        raise _lost(name) from None
     finally:
         finished.set()
-        reader.join(0.1)  # Python can abort if it exits while a thread is inside OpenCV
+        reader.join(0.5)  # Python can abort if it exits while a thread is inside OpenCV
 
 
 def _lost(name: str) -> BindweedError:

@@ -21,7 +21,7 @@ __all__ = ["VIDEO_SUFFIXES", "Frame", "Video", "VideoFile", "is_camera", "is_vid
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".mts")
 _SILENCE_S = 0.5
 _USUAL_RATE = 30.0
-_MOST_BAD_FRAMES = 1000
+_MAX_BAD_FRAMES = 1000
 
 
 def is_video(source: str) -> bool:
@@ -58,7 +58,7 @@ class Video:
                 yield Frame(number, time_s, pixels, time.perf_counter())
                 number += 1
             # OpenCV reports a frame that it cannot decode just as it does the end.
-            goes_on = any(self._capture.grab() for _ in range(_MOST_BAD_FRAMES))
+            goes_on = any(self._capture.grab() for _ in range(_MAX_BAD_FRAMES))
         finally:
             self._capture.release()
         if not number or goes_on or is_cut_short(self.name):
@@ -114,9 +114,9 @@ class VideoFile:
         if not is_whole:
             raise self._failure("Check that the disk has room.")
 
-    def _failure(self, cure: str) -> BindweedError:
+    def _failure(self, advice: str) -> BindweedError:
         self._path.unlink(missing_ok=True)
-        return BindweedError(f"Cannot write the video {self._path.name}. {cure}")
+        return BindweedError(f"Cannot write the video {self._path.name}. {advice}")
 
     def __enter__(self) -> "VideoFile":
         return self

@@ -1,14 +1,21 @@
-"""A boom's geometry. Positions are metres along its path."""
+"""A boom's geometry, and the terms that all parts of the sprayer share. Positions are metres along the boom's path."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from bindweed_cli.core.errors import BindweedError
+
 Forward = Literal["up", "right", "down", "left"]
 Span = tuple[float, float]
 AHEAD = dict(zip(get_args(Forward), np.array([(0, -1), (1, 0), (0, 1), (-1, 0)]), strict=True))
+RIGHT = {forward: np.array([-down, across]) for forward, (across, down) in AHEAD.items()}
 STANDING_M_PER_S = 0.02
+
+
+class Fault(BindweedError):
+    """Spraying cannot safely go on."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Travel(NamedTuple):
     position: float
     speed: float
     time_s: float
+    noise: float = 0.0  # the speed that its sensor may report while standing
 
     def position_at(self, time_s: float) -> float:
         return self.position + self.speed * (time_s - self.time_s)

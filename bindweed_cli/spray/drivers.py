@@ -1,17 +1,19 @@
 """What switches real valves: GPIO pins, or a controller on a serial port."""
 
+import atexit
 import binascii
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, notes
 
 BAUD = 115_200
 _WRITE_TIMEOUT_S = 0.03
-_MOST_UNSENT = 512  # bytes, which take 44 ms
-warnings.filterwarnings("ignore", "Falling back from", module="gpiozero")  # one for each pin library that it tries
+_MAX_UNSENT = 512  # bytes, which take 44 ms
+_BOOT_S = 2.0
 
 
 class Driver(Protocol):
@@ -19,35 +21,42 @@ class Driver(Protocol):
         """Set every valve, by nozzle. It is called at each change and at least every 20 ms, and must return at once."""
 
 
-class GpioValves:
-    """A relay or a transistor on each pin, by its Broadcom number."""
-
-    def __init__(self, pins: Sequence[int], active_low: bool = False) -> None:
-        from gpiozero import OutputDevice
-
-        with gpio_errors(), ExitStack() as opened:
-            self._relays = [opened.enter_context(OutputDevice(pin, active_high=not active_low)) for pin in pins]
-            self.close = opened.pop_all().close
-        self._is_open = [False] * len(pins)
-
-    def switch(self, is_open: Sequence[bool]) -> None:
-        with gpio_errors(), ExitStack() as changes:  # which carries out the rest, even if one pin fails
-            for nozzle, wanted in enumerate(is_open):
-                if wanted != self._is_open[nozzle]:
-                    changes.callback(self._set, nozzle, wanted)
-
-    def _set(self, nozzle: int, is_open: bool) -> None:
-        self._is_open[nozzle] = True  # a pin that fails to switch may be in either state
-        self._relays[nozzle].value = is_open
-        self._is_open[nozzle] = is_open
-
-
 @contextmanager
-def gpio_errors() -> Iterator[None]:
+def device_errors(device: str = "the GPIO pins") -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # each pin library has errors of its own
-        raise BindweedError(f"Cannot use the GPIO pins ({error}). docs/wiring.md says what they need.") from None
+    except Exception as error:  # each pin library has errors of its own, and so has termios
+        raise BindweedError(f"Cannot use {device} ({error}). See docs/wiring.md.") from None
+
+
+def gpio_pins(numbers: Sequence[int]) -> list[Any]:
+    """Return gpiozero's pins by their Broadcom numbers."""
+    from gpiozero import Device
+
+    with device_errors(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: notes.warning(f"gpiozero: {message}")  # why a pin library failed
+        Device.ensure_pin_factory()
+        # At exit, gpiozero would close its factory, which leaves every pin floating.
+        atexit.register(setattr, Device, "pin_factory", None)
+        return [Device.pin_factory.pin(number) for number in numbers]
+
+
+class GpioValves:
+    """A relay or a transistor on each pin. The pins stay outputs, at the closed level, after the program ends."""
+
+    def __init__(self, pins: Sequence[int], active_low: bool = False) -> None:
+        self._pins, self._active_low = gpio_pins(pins), active_low
+        with device_errors():
+            for pin in self._pins:
+                pin.output_with_state(active_low)
+
+    def switch(self, is_open: Sequence[bool]) -> None:
+        with device_errors(), ExitStack() as changes:  # which carries out the rest, even if one pin fails
+            for pin, wanted in zip(self._pins, is_open, strict=True):
+                changes.callback(setattr, pin, "state", wanted != self._active_low)
+
+    def close(self) -> None:
+        self.switch([False] * len(self._pins))
 
 
 class SerialValves:
@@ -56,33 +65,18 @@ class SerialValves:
     def __init__(self, port: str, baud: int = BAUD) -> None:
         import serial
 
-        self._name = port
-        with serial_errors(port):
+        with device_errors(port):
             self._port = serial.Serial(port, baud, write_timeout=_WRITE_TIMEOUT_S, exclusive=True)
-        self._most_unsent = _MOST_UNSENT * baud // BAUD
+        self.close = self._port.close
+        time.sleep(_BOOT_S)  # opening the port resets an Arduino, whose bootloader runs on while bytes keep coming
 
     def switch(self, is_open: Sequence[bool]) -> None:
-        with serial_errors(self._name):
+        body = b"V %X" % sum(1 << nozzle for nozzle, wanted in enumerate(is_open) if wanted)
+        with device_errors(self._port.name):
             try:
-                if self._port.out_waiting > self._most_unsent:
+                if self._port.out_waiting > _MAX_UNSENT * self._port.baudrate // BAUD:
                     raise OSError("it does not keep up")
-                self._port.write(serial_line(is_open))
+                self._port.write(b"%s %04X\n" % (body, binascii.crc_hqx(body, 0)))
             except OSError:
                 self._port.reset_output_buffer()  # stale openings must not arrive later
                 raise
-
-    def close(self) -> None:
-        self._port.close()
-
-
-def serial_line(is_open: Sequence[bool]) -> bytes:
-    body = b"V %X" % sum(1 << nozzle for nozzle, wanted in enumerate(is_open) if wanted)
-    return b"%s %04X\n" % (body, binascii.crc_hqx(body, 0))
-
-
-@contextmanager
-def serial_errors(port: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # termios's are not OSErrors
-        raise BindweedError(f"Cannot use the serial port {port}: {error}.") from None

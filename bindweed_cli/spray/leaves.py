@@ -19,15 +19,15 @@ def leaf_pieces(masks: Masks, weeds: Boxes) -> Boxes:
     return _placed(weeds, [_shape(class_map, *weed) for weed in zip(weeds.xyxy, weeds.classes, strict=True)])
 
 
-class Shapes:
-    """Each followed weed's leaves, from the newest of the frames that showed most of it."""
+class LeafShapes:
+    """Each tracked weed's leaves, from the newest of the frames that showed most of it."""
 
     def __init__(self) -> None:
         self._shapes: dict[int, Floats] = {}
         self._shown: dict[int, tuple[float, float]] = {}  # the share in view, and the box's area
 
-    def update(self, masks: Masks, seen: Tracks, followed: Ints) -> None:
-        for key in self._shapes.keys() - set(followed.tolist()):
+    def update(self, masks: Masks, seen: Tracks, tracked: Ints) -> None:
+        for key in self._shapes.keys() - set(tracked.tolist()):
             del self._shapes[key], self._shown[key]
         if not len(seen):
             return

@@ -6,19 +6,19 @@ import re
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from functools import reduce
 from typing import Protocol
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.spray.boom import Travel
-from bindweed_cli.spray.drivers import gpio_errors, serial_errors
+from bindweed_cli.spray.drivers import device_errors, gpio_pins
 
-_SPEED_WINDOW_S = 0.05
-_LONGEST_PULSE_S = 0.5
-_SENTENCE = re.compile(rb"\$([^$*]+)\*([0-9A-Fa-f]{2})\s*$")
-_NO_FIX = (b"N", b"E", b"M", b"S")  # none, estimated, manual, simulated
-_KNOT = 1852 / 3600
-_RECEIVER_NOISE_M_PER_S = 0.1
+_SPEED_WINDOW_S, _BOUNCE_S = 0.05, 0.008
+_SENTENCE = re.compile(rb"\$((?!P)\w\w(?:RMC|VTG),[^$*]*)\*([0-9A-Fa-f]{2})\s*$")  # P starts a maker's own
+_NO_FIX = ("N", "E", "M", "S")  # none, estimated, manual, simulated
+_KNOT, _KM_PER_H = 1852 / 3600, 1 / 3.6
+_RECEIVER_NOISE_M_PER_S = 0.3
 _FIRST_FIX_S, _STALE_S = 5.0, 0.5
 
 
@@ -31,27 +31,39 @@ class Encoder:
     """Pulses on one pin, or on the two of a quadrature encoder, which also tells backing up."""
 
     def __init__(self, pins: list[int], pulses_per_m: float) -> None:
-        from gpiozero import DigitalInputDevice, RotaryEncoder
+        from gpiozero import InputDevice, RotaryEncoder
 
         self._pulse_m = 1 / pulses_per_m
         self._pulses: deque[tuple[float, int]] = deque([(-math.inf, 0)])  # time and count
         self._lock = threading.Lock()
-        with gpio_errors():
+        self._edge_ticks: float | None = None  # of the last edge that was no bounce
+        self._is_high, self._bounce_s = True, _BOUNCE_S
+        pin = gpio_pins(pins)[0]
+        with device_errors():
             if len(pins) == 1:
-                self._device = DigitalInputDevice(pins[0], pull_up=True)
-                self._device.when_activated = lambda: self._count(1)
+                self._device = InputDevice(pins[0], pull_up=True)
+                pin.edges, pin.when_changed = "both", self._edge
             else:
                 self._device = RotaryEncoder(*pins, max_steps=0)
                 self._device.when_rotated_clockwise = lambda: self._count(1)
                 self._device.when_rotated_counter_clockwise = lambda: self._count(-1)
+        self.close = self._device.close
+
+    def _edge(self, ticks: float, is_high: int) -> None:
+        """Debounce: after an edge, ignore others for half as long as the last level lasted, and at most 8 ms."""
+        last = self._edge_ticks
+        level_s = math.inf if last is None else self._device.pin_factory.ticks_diff(ticks, last)
+        if level_s < self._bounce_s:
+            return
+        if self._is_high or not is_high:  # a fall, or a second rise, whose fall was too quick to be seen
+            self._count(1)
+        self._edge_ticks, self._is_high, self._bounce_s = ticks, bool(is_high), min(_BOUNCE_S, level_s / 2)
 
     def _count(self, step: int) -> None:
         now = time.perf_counter()
         with self._lock:
             self._pulses.append((now, self._pulses[-1][1] + step))
-            while len(self._pulses) > 2 and self._pulses[1][0] < now - _SPEED_WINDOW_S:
-                self._pulses.popleft()
-            if now - self._pulses[0][0] > _LONGEST_PULSE_S:
+            while self._pulses[1][0] < now - _SPEED_WINDOW_S:
                 self._pulses.popleft()
 
     def travel(self) -> Travel:
@@ -64,9 +76,6 @@ class Encoder:
             rate = 0.0
         return Travel((last + min(max(since, -1), 1)) * self._pulse_m, rate * self._pulse_m, now)
 
-    def close(self) -> None:
-        self._device.close()
-
 
 class Receiver:
     """Speed over the ground from NMEA 0183's RMC or VTG sentences. It cannot tell backing up."""
@@ -74,61 +83,60 @@ class Receiver:
     def __init__(self, port: str, baud: int) -> None:
         import serial
 
-        with serial_errors(port):
+        with device_errors(port):
             self._port = serial.Serial(port, baud, timeout=0.1, exclusive=True)
-        self._name, self._is_closed, self._is_lost = port, False, False
-        self._last: Travel | None = None
-        self._first = threading.Event()
+        self._is_over, self._fixed_at = False, -math.inf
+        self._last = Travel(0.0, 0.0, time.perf_counter())
+        self._first_fix = threading.Event()
         self._reader = threading.Thread(target=self._read_on, daemon=True)
         self._reader.start()
-        if not self._first.wait(_FIRST_FIX_S):
+        if not self._first_fix.wait(_FIRST_FIX_S):
             self.close()
             raise BindweedError(f"{port} sends no RMC or VTG sentence with a fix at {baud} baud.")
 
     def _read_on(self) -> None:
         unfinished = b""
-        try:
-            while not self._is_closed:
+        with suppress(OSError):
+            while not self._is_over:
                 *lines, unfinished = (unfinished[-200:] + self._port.read(self._port.in_waiting or 1)).split(b"\n")
-                for line in lines:
-                    self._take(speed_in(line))
-        except OSError:
-            self._is_lost = True
+                for sentence in filter(None, map(parse_nmea, lines)):
+                    self._take(*sentence)
+        self._is_over = True
 
-    def _take(self, speed: float | None) -> None:
-        if speed is None or self._is_lost:
-            return
-        if math.isnan(speed):
-            self._is_lost = self._last is not None
+    def _take(self, has_fix: bool, speed: float | None) -> None:
+        if not has_fix:
+            self._is_over |= self._first_fix.is_set()
             return
         now, last = time.perf_counter(), self._last
-        speed = speed if speed > _RECEIVER_NOISE_M_PER_S else 0.0
-        position = last.position + (last.speed + speed) / 2 * (now - last.time_s) if last else 0.0
-        self._last = Travel(position, speed, now)
-        self._first.set()
+        # Some receivers leave the speed out while they stand, and others in one of their two sentences.
+        if speed is not None or now - last.time_s > _STALE_S:
+            speed = speed or 0.0
+            self._last = Travel(last.position + (last.speed + speed) / 2 * (now - last.time_s), speed, now)
+        self._fixed_at = now
+        self._first_fix.set()
 
     def travel(self) -> Travel:
         last, now = self._last, time.perf_counter()
-        if self._is_lost or not last or now - last.time_s > _STALE_S:
-            raise BindweedError(f"The receiver on {self._name} lost its fix, or fell silent. Set it to 5 Hz or more.")
-        return Travel(last.position_at(now), last.speed, now)
+        if self._is_over or now - self._fixed_at > _STALE_S:
+            raise BindweedError(
+                f"The receiver on {self._port.name} lost its fix, or fell silent. It must send at 5 Hz."
+            )
+        return Travel(last.position_at(now), last.speed, now, _RECEIVER_NOISE_M_PER_S)
 
     def close(self) -> None:
-        self._is_closed = True
+        self._is_over = True
         self._reader.join()
         self._port.close()
 
 
-def speed_in(line: bytes) -> float | None:
-    """Return metres a second, NaN if the receiver has no fix, and None for any other or a garbled sentence."""
+def parse_nmea(line: bytes) -> tuple[bool, float | None] | None:
+    """Return whether there is a fix, and metres a second if given. Any other or a garbled sentence gives None."""
     sentence = _SENTENCE.search(line)
     if not sentence or reduce(operator.xor, sentence[1]) != int(sentence[2], 16):
         return None
-    fields = sentence[1].split(b",") + [b""] * 12
-    if fields[0][2:] == b"RMC":
-        knots, has_fix = fields[7], fields[2] == b"A" and fields[12] not in _NO_FIX
-    elif fields[0][2:] == b"VTG":
-        knots, has_fix = fields[5], fields[9] not in _NO_FIX
+    fields = sentence[1].decode("latin-1").split(",") + [""] * 12
+    if fields[0].endswith("RMC"):
+        has_fix, speeds = fields[2] == "A" and fields[12] not in _NO_FIX, [(fields[7], _KNOT)]
     else:
-        return None
-    return float(knots) * _KNOT if has_fix and re.fullmatch(rb"\d+\.?\d*", knots) else math.nan
+        has_fix, speeds = fields[9] not in _NO_FIX, [(fields[5], _KNOT), (fields[7], _KM_PER_H)]
+    return has_fix, next((float(text) * unit for text, unit in speeds if re.fullmatch(r"\d+\.?\d*", text)), None)

@@ -15,15 +15,15 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.imaging.cameras import Frame
 from bindweed_cli.imaging.drawing import annotate
-from bindweed_cli.imaging.images import Image, size_of, with_longer_side
+from bindweed_cli.imaging.images import Image, resize, shrunk, size_of
 from bindweed_cli.imaging.video import VideoFile
-from bindweed_cli.spray.boom import AHEAD
-from bindweed_cli.spray.lookout import Sight
+from bindweed_cli.spray.boom import AHEAD, RIGHT
+from bindweed_cli.spray.planner import Plan
 from bindweed_cli.spray.sprayer import Sprayer
 from bindweed_cli.spray.valves import Event
 
 _LONGEST_SIDE = 960
-_MOST_WAITING = 4
+_MAX_QUEUED = 4
 _SPRAY, _WHITE = (255, 130, 0), (255, 255, 255)
 
 
@@ -55,11 +55,11 @@ class Recorder:
             self._has_failed = True
             raise BindweedError(f"Cannot write {self._lines.name}: {error.strerror}.") from None
 
-    def watch(self, frame: Frame, sight: Sight | None) -> None:
+    def watch(self, frame: Frame, plan: Plan | None) -> None:
         while self._waiting and (self._waiting[0].done() or not self._is_live):
             self._waiting.popleft().result()
-        if len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(self._pool.submit(self._write, frame, sight))
+        if len(self._waiting) < _MAX_QUEUED:
+            self._waiting.append(self._pool.submit(self._write, frame, plan))
 
     def close(self) -> None:
         with suppress(OSError):  # each line was flushed, or its failure raised
@@ -69,25 +69,24 @@ class Recorder:
             for waiting in list(self._waiting):
                 waiting.result()
 
-    def _write(self, frame: Frame, sight: Sight | None) -> None:
+    def _write(self, frame: Frame, plan: Plan | None) -> None:
         while self._commands and self._commands[0].at_s <= frame.time_s:
             command = self._commands.popleft()
             self._is_open[command.nozzle or 0] = command.event == "open"
-        picture = with_longer_side(frame.pixels, min(_LONGEST_SIDE, max(size_of(frame.pixels))))
-        if sight:
-            picture = annotate(self._tinted(picture, sight), sight.plants.clipped(), self._names, scores=False)
-        self._video.write(np.vstack([picture, self._panel(picture.shape[1], frame.time_s, sight is not None)]))
+        picture = resize(frame.pixels, shrunk(size_of(frame.pixels), _LONGEST_SIDE))
+        if plan:
+            picture = annotate(self._tinted(picture, plan), plan.plants.clipped(), self._names, scores=False)
+        self._video.write(np.vstack([picture, self._panel(picture.shape[1], frame.time_s, plan is not None)]))
 
-    def _tinted(self, picture: Image, sight: Sight) -> Image:
+    def _tinted(self, picture: Image, plan: Plan) -> Image:
         boom, painted = self._boom, picture.copy()
-        ahead = AHEAD[sight.forward or "up"]
-        right = np.array([-ahead[1], ahead[0]])
+        ahead, right = AHEAD[plan.forward or "up"], RIGHT[plan.forward or "up"]
 
         def pixel(lane: int, position: float) -> Floats:
-            along = (position - sight.travel.position - boom.offset_m) / sight.length_m
+            along = (position - plan.travel.position - boom.offset_m) / plan.length_m
             return ((0.5 + right * (lane / boom.nozzles - 0.5) + ahead * along) * size_of(picture)).round().astype(int)
 
-        for lane, spans in enumerate(sight.spans):
+        for lane, spans in enumerate(plan.spans):
             for start, stop in spans:
                 cv2.rectangle(painted, pixel(lane, start).tolist(), pixel(lane + 1, stop).tolist(), _SPRAY, cv2.FILLED)
         return cv2.addWeighted(picture, 0.65, painted, 0.35, 0)

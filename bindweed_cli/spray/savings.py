@@ -9,7 +9,7 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.masks import read_mask
-from bindweed_cli.detect.detector import AnyDetector
+from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pipeline import labelled_picture
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.vegetation import pixel_boxes
@@ -20,7 +20,7 @@ _LANES = max(NOZZLES)
 _SIZE = 32 * _LANES, ROWS
 
 
-def leaf_savings(detector: AnyDetector, dataset: Dataset, sprayed: Sequence[int], threshold: float) -> list[Saving]:
+def leaf_savings(detector: Detector, dataset: Dataset, sprayed: Sequence[int], threshold: float) -> list[Saving]:
     """Compare leaves above `threshold` with boxes at the highest threshold that covers as many weeds."""
     detector.require_masks()
     if not dataset.has_masks:

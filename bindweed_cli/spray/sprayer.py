@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from bindweed_cli.core.boxes import Boxes
-from bindweed_cli.core.masks import Masks
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.names import class_numbers
 from bindweed_cli.imaging.images import Image
-from bindweed_cli.spray.boom import Boom
-from bindweed_cli.spray.course import Fault
-from bindweed_cli.spray.lookout import Lookout, Sight
-from bindweed_cli.spray.valves import Event, Valves
+from bindweed_cli.model.record import Record
+from bindweed_cli.spray.boom import Boom, Fault
+from bindweed_cli.spray.planner import Detect, Plan, Planner
+from bindweed_cli.spray.valves import Event, ValveTimer
 
 __all__ = ["Boom", "Sprayer"]
 
@@ -19,19 +20,26 @@ class Sprayer:
     """Call `update` with every frame, and pass the events on to the valves.
 
     If `detect` gives masks, as a detector's `segment` does, valves open for a weed's leaves and not its box.
+    `spray` defaults to the model's weeds.
     """
 
     def __init__(
         self,
-        detect: Callable[[Image], Boxes | Masks],
+        detect: Detect,
         names: Sequence[str],
         boom: Boom,
-        spray: Sequence[str] = ("weed",),
+        spray: Sequence[str] = (),
         spare: Sequence[str] = (),
+        needs_colour: bool = True,
     ) -> None:
         self.boom, self.names = boom, tuple(names)
-        self.lookout, self.valves = Lookout(detect, names, boom, spray, spare), Valves(boom)
-        self.sight: Sight | None = None  # the last frame's, if its position was known
+        record = replace(_record_of(detect), names=self.names)
+        sprayed, spared = record.require_weeds(spray), class_numbers(spare, names)
+        if set(sprayed) <= set(spared):
+            raise BindweedError("Every class is crop or spared, so there is nothing to spray.")
+        needs_colour = needs_colour and not record.grey
+        self.planner, self.timer = Planner(detect, len(names), boom, sprayed, spared, needs_colour), ValveTimer(boom)
+        self.plan: Plan | None = None  # the last frame's, if its position was known
         self.fault: str | None = None  # why it has stopped for good
         self._now_s: float | None = None
         self._until_s = -math.inf
@@ -47,14 +55,14 @@ class Sprayer:
         now_s = self._now_s = time_s if now_s is None else now_s
         if self.fault:
             return self.fail(self.fault, now_s)
-        events = self.valves.hold(self._until_s, now_s) if time_s > self._until_s else []
+        events = self.timer.pause(self._until_s, now_s) if time_s > self._until_s else []
         try:
-            self.sight = self.lookout.see(frame, time_s)
-            if not self.sight:
+            self.plan = self.planner.update(frame, time_s)
+            if not self.plan:
                 return events
             now_s = self._now_s = now_s + time.perf_counter() - start
-            self._until_s = self.sight.good_until(now_s)
-            events += self.valves.commands(self.sight, self.sight.travel, now_s, self._until_s)
+            self._until_s = self.plan.deadline(now_s)
+            events += self.timer.commands(self.plan, self.plan.travel, now_s, self._until_s)
         except Fault as fault:
             return events + self.fail(str(fault), now_s)
         return [*events, Event("heartbeat", None, now_s)]
@@ -64,17 +72,23 @@ class Sprayer:
         if self._now_s is None or self.fault:
             return []
         try:
-            self.lookout.course.check_ending()
+            self.planner.odometry.check_ending()
         except Fault as fault:
             return self.fail(str(fault), self._now_s)
-        return self.valves.commands(self.sight, self.sight.travel, self._now_s, math.inf) if self.sight else []
+        return self.timer.commands(self.plan, self.plan.travel, self._now_s, math.inf) if self.plan else []
 
     def stop(self, now_s: float) -> list[Event]:
         """Close every valve, as when the camera is lost."""
-        self.sight = None
-        return self.valves.shut(now_s)
+        self.plan = None
+        return self.timer.close(now_s)
 
     def fail(self, reason: str, now_s: float) -> list[Event]:
         """Stop for good."""
         self.fault = reason
         return [Event("fault", None, now_s, reason=reason), *self.stop(now_s)]
+
+
+def _record_of(detect: Detect) -> Record:
+    """Return the record of a detector, its `segment`, or a `partial` of either. Any other function's is blank."""
+    function = getattr(detect, "func", detect)
+    return getattr(getattr(function, "__self__", function), "record", Record((), (0, 0), False, "darknet", 32))

@@ -1,15 +1,14 @@
 """When each valve must open and close."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from bindweed_cli.spray.boom import STANDING_M_PER_S, Boom, Forward, Span, Travel
-from bindweed_cli.spray.course import Fault
-from bindweed_cli.spray.lookout import Sight
+from bindweed_cli.spray.boom import STANDING_M_PER_S, Boom, Fault, Forward, Span, Travel
+from bindweed_cli.spray.planner import Plan
 
-_SLIVER_M = 0.002  # not worth an opening
+_SHORTEST_SPAN_M = 0.002  # not worth an opening
 
 
 @dataclass(frozen=True)
@@ -29,34 +28,32 @@ class Event:
         return {"event": self.event, "nozzle": self.nozzle, **times, **reason}
 
 
-class Valves:
+class ValveTimer:
     def __init__(self, boom: Boom) -> None:
         self._boom = boom
         self._forward: Forward | None = None
         self._valves = [_Valve(nozzle, boom.delay_s) for nozzle in range(boom.nozzles)]
         self._has_opened = False
 
-    def commands(self, sight: Sight, travel: Travel, now_s: float, until_s: float) -> list[Event]:
+    def commands(self, plan: Plan, travel: Travel, now_s: float, until_s: float) -> list[Event]:
         """Return the commands that fall due by `until_s`, or are already overdue."""
-        if sight.forward != self._forward:
+        if plan.forward != self._forward:
             if self._has_opened:
                 raise Fault("The machine has gone further the other way, so its direction is unknown. Give --forward.")
-            self._forward = sight.forward
+            self._forward = plan.forward
             self._valves = [_Valve(valve.nozzle, self._boom.delay_s) for valve in self._valves]
-        events = _in_order(
-            event
-            for valve, spans in zip(self._valves, sight.spans, strict=True)
-            for event in valve.commands(spans, travel, now_s, until_s)
-        )
+        events = []
+        for valve, spans in zip(self._valves, plan.spans, strict=True):
+            events += valve.commands(spans, travel, now_s, until_s)
         self._has_opened |= bool(events)
-        return events
+        return in_order(events)
 
-    def hold(self, at_s: float, now_s: float) -> list[Event]:
-        """Close the open valves. They open again if the next sight asks for it."""
-        return _in_order(valve.shut(at_s, now_s) for valve in self._valves if valve.is_open)
+    def pause(self, at_s: float, now_s: float) -> list[Event]:
+        """Close the open valves. They open again if the next plan asks for it."""
+        return in_order([valve.close(at_s, now_s) for valve in self._valves if valve.is_open])
 
-    def shut(self, now_s: float) -> list[Event]:
-        return [valve.shut(now_s, now_s) for valve in self._valves]
+    def close(self, now_s: float) -> list[Event]:
+        return [valve.close(now_s, now_s) for valve in self._valves]
 
 
 class _Valve:
@@ -64,22 +61,24 @@ class _Valve:
         self.nozzle, self._delay_s = nozzle, delay_s
         self.is_open = False
         self._last_at_s = -math.inf
-        self._settled = -math.inf  # commands up to here have gone out, and cannot be taken back
+        self._committed = -math.inf  # commands up to here have gone out, and cannot be taken back
         self._furthest = -math.inf
 
     def commands(self, spans: Sequence[Span], travel: Travel, now_s: float, until_s: float) -> list[Event]:
         self._furthest = max(self._furthest, travel.position)
         if travel.speed < STANDING_M_PER_S:  # a standing boom would flood one spot, and a backing one spray twice
-            self._settled = self._furthest
-            return [self.shut(now_s, now_s)] if self.is_open else []
+            self._committed = self._furthest
+            return [self.close(now_s, now_s)] if self.is_open else []
         here, horizon = (travel.position_at(time_s + self._delay_s) for time_s in (now_s, until_s))
-        spans = [span for span in spans if span[1] > self._settled + _SLIVER_M]
+        spans = [span for span in spans if span[1] > self._committed + _SHORTEST_SPAN_M]
         events = []
-        reached = max(here, self._settled)
-        if self.is_open and not (spans and spans[0][0] <= reached + _SLIVER_M):  # its weed has moved, or is no weed
+        reached = max(here, self._committed)
+        if self.is_open and not (
+            spans and spans[0][0] <= reached + _SHORTEST_SPAN_M
+        ):  # its weed has moved, or is no weed
             events.append(self._switch(reached, travel, now_s))
         for start, stop in spans:
-            start = max(start, self._settled)
+            start = max(start, self._committed)
             if not self.is_open and start <= horizon:
                 events.append(self._switch(start, travel, now_s))
             if not self.is_open or stop > horizon:
@@ -87,17 +86,17 @@ class _Valve:
             events.append(self._switch(stop, travel, now_s))
         return events
 
-    def shut(self, at_s: float, now_s: float) -> Event:
+    def close(self, at_s: float, now_s: float) -> Event:
         """Close at a time or, if a command for later has gone out, right after it."""
         self.is_open, self._last_at_s = False, max(at_s, self._last_at_s)
         return Event("close", self.nozzle, self._last_at_s, max(0.0, now_s - self._last_at_s))
 
     def _switch(self, position: float, travel: Travel, now_s: float) -> Event:
-        self.is_open, self._settled = not self.is_open, position
+        self.is_open, self._committed = not self.is_open, position
         self._last_at_s = max(self._last_at_s, travel.time_at(position) - self._delay_s)
         late_s = max(0.0, now_s - self._last_at_s)
         return Event("open" if self.is_open else "close", self.nozzle, self._last_at_s, late_s, late_s * travel.speed)
 
 
-def _in_order(events: Iterable[Event]) -> list[Event]:
+def in_order(events: list[Event]) -> list[Event]:
     return sorted(events, key=lambda event: event.at_s)

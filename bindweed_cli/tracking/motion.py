@@ -11,18 +11,17 @@ import numpy as np
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, resize, shrunk, size_of
 
-COASTING, COASTING_S = 0.5, 1.0  # how far, and how long, the ground may go unmeasured before it is lost
-CURE = "The camera must look straight down, see sharply, and move less than a third of its picture per frame."
+MAX_BLIND, MAX_BLIND_S = 0.5, 1.0  # how far, and how long, the ground may go unmeasured before it is lost
+ADVICE = "The camera must look straight down, see sharply, and move less than a third of its picture per frame."
 
 _SIDE = 256
-_LEAST_CONTRAST = 1.5  # grey levels
-_LEAST_OVERLAP = 0.25
+_MIN_OVERLAP = 0.25
 _CLEAR_TREND = 0.9  # of the variance
 _STALE_S = 0.11  # so long a step says little about the speed after it
-_SPOTS = np.stack(np.meshgrid(*[np.linspace(0.15, 0.85, 6)] * 2), axis=-1).reshape(-1, 2)
+_POINTS = np.stack(np.meshgrid(*[np.linspace(0.15, 0.85, 6)] * 2), axis=-1).reshape(-1, 2)
 _PATCH = np.stack(np.meshgrid(*[np.arange(-8, 9, 2, dtype=np.float32)] * 2), axis=-1).reshape(-1, 2)
-_LEAST_LIKENESS = 0.5
-_MOST_GROWTH = 0.6  # per picture travelled: a camera tilted by about 20 degrees
+_MIN_CORRELATION = 0.5
+_MAX_GROWTH = 0.6  # per picture travelled: a camera tilted by about 20 degrees
 _BOUNCE = 0.15  # growth that a change of height explains
 
 
@@ -32,26 +31,23 @@ class _Match(NamedTuple):
 
 
 class GroundMotion:
-    """Matches each frame with the last one that matched. In between, it coasts at the last velocity."""
+    """Matches each frame with the last one that matched. In between, it assumes the last velocity."""
 
     def __init__(self) -> None:
-        self.is_blank = False
-        self.is_measured = False
-        self.is_lost = False
+        self.is_measured = self.is_lost = False
         self.velocity: Floats = np.zeros(2)  # per second
         self._reference: Image | None = None
         self._reference_s: float | None = None
-        self._coasted: Floats = np.zeros(2)
+        self._assumed: Floats = np.zeros(2)
         self._steps: deque[Floats] = deque(maxlen=5)  # right, down and seconds
         self._growth = self._travel = 0.0  # over the last few pictures
 
-    def shift(self, image: Image, time_s: float, expected: Floats | None = None) -> Floats:
-        """Return the movement since the last frame.
+    def shift(self, image: Image | None, time_s: float, expected: Floats | None = None) -> Floats:
+        """Return the movement since the last frame. Pass None for a frame that is not usable.
 
-        With `expected`, another sensor's word for that movement, there is no coasting: each frame meets the last.
+        `expected` is that movement by another sensor. With it, each frame is matched with the one before.
         """
-        grey = _small_grey(image)
-        self.is_blank, self.is_measured = grey is None, False
+        grey, self.is_measured = None if image is None else _small_grey(image), False
         if self._reference_s is None:
             self._reference_s = time_s
         seconds = time_s - self._reference_s
@@ -64,11 +60,11 @@ class GroundMotion:
             self._steps.append(np.append(match.shift, seconds))
             self.velocity = _steady_velocity(np.array(self._steps)[-4:])
         moved = match.shift if match and self.is_measured else guess
-        shift, self._coasted = moved - self._coasted, moved
-        self.is_lost = not self.is_measured and bool(np.abs(moved).max() > COASTING or seconds > COASTING_S)
+        shift, self._assumed = moved - self._assumed, moved
+        self.is_lost = not self.is_measured and bool(np.abs(moved).max() > MAX_BLIND or seconds > MAX_BLIND_S)
         is_first = self._reference is None and grey is not None
         if self.is_measured or self.is_lost or is_first or expected is not None:
-            self._reference, self._reference_s, self._coasted = grey, time_s, np.zeros(2)
+            self._reference, self._reference_s, self._assumed = grey, time_s, np.zeros(2)
         return shift
 
     def velocity_in(self, seconds: float) -> Floats:
@@ -89,7 +85,7 @@ class GroundMotion:
         step = float(np.abs(match.shift).max())
         fading = max(0.0, 1 - step / 2)
         self._growth, self._travel = fading * self._growth + match.growth, fading * self._travel + step
-        return abs(self._growth) < _BOUNCE + _MOST_GROWTH * self._travel
+        return abs(self._growth) < _BOUNCE + _MAX_GROWTH * self._travel
 
 
 def _steady_velocity(steps: Floats) -> Floats:
@@ -103,17 +99,15 @@ def _steady_velocity(steps: Floats) -> Floats:
     return total[:2] / total[2]
 
 
-def _small_grey(image: Image) -> Image | None:
-    """Return the picture at an even exposure, or None if it shows nothing."""
+def _small_grey(image: Image) -> Image:
+    """Return the picture at an even exposure."""
     width, height = (cv2.getOptimalDFTSize(max(16, side) // 2) * 2 for side in shrunk(size_of(image), _SIDE))
     small = resize(image, (width, height))
     grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY) if small.shape[2:] > (1,) else small
     # Cells of several pixels, so that a dark sensor's noise averages out.
     cells = cv2.resize(grey, (width // 4, height // 4), interpolation=cv2.INTER_AREA)
     mean, contrast = (float(one[0, 0]) for one in cv2.meanStdDev(cells))
-    if contrast < _LEAST_CONTRAST:
-        return None
-    gain = 30 / contrast
+    gain = 30 / max(contrast, 1)
     return cv2.addWeighted(grey, gain, grey, 0, 128 - gain * mean)
 
 
@@ -127,10 +121,10 @@ def _match(before: Image, after: Image, guess: Floats) -> _Match | None:
 
 def _proposals(before: Image, after: Image, guess: Floats) -> Iterator[Floats]:
     """Yield shifts in pixels, the cheapest first."""
-    yield 2 * _correlated(*(cv2.resize(one, None, fx=0.5, fy=0.5) for one in (before, after)))
-    if np.abs(guess).max() < 1 - _LEAST_OVERLAP:
+    yield 2 * _phase_correlation(*(cv2.resize(one, None, fx=0.5, fy=0.5) for one in (before, after)))
+    if np.abs(guess).max() < 1 - _MIN_OVERLAP:
         offset = (guess * size_of(after)).round().astype(int)
-        yield offset + _correlated(_overlap(before, -offset), _overlap(after, offset))
+        yield offset + _phase_correlation(_overlap(before, -offset), _overlap(after, offset))
         yield offset  # the machine's own shadow can hold the correlation at no shift
 
 
@@ -139,7 +133,7 @@ def _overlap(image: Image, offset: Floats) -> Image:
     return image[top:bottom, left:right]
 
 
-def _correlated(before: Image, after: Image) -> Floats:
+def _phase_correlation(before: Image, after: Image) -> Floats:
     first, second = (one.astype(np.float32) - 128 for one in (before, after))
     return np.array(cv2.phaseCorrelate(first, second, _window(size_of(after)))[0])
 
@@ -150,32 +144,32 @@ def _window(size: tuple[int, int]) -> Image:
 
 
 def _confirmed(before: Image, after: Image, rough: Floats) -> _Match | None:
-    """Follow spots across the overlap, most of which must move as one flat ground would."""
+    """Follow points across the overlap, most of which must move as one flat ground would."""
     size = np.array(size_of(after))
-    if not np.all(np.abs(rough) < (1 - _LEAST_OVERLAP) * size):
+    if not np.all(np.abs(rough) < (1 - _MIN_OVERLAP) * size):
         return None
-    spots = (np.maximum(-rough, 0) + _SPOTS * (size - np.abs(rough))).astype(np.float32)
+    points = (np.maximum(-rough, 0) + _POINTS * (size - np.abs(rough))).astype(np.float32)
     ends, found, _ = cv2.calcOpticalFlowPyrLK(
-        before, after, spots, (spots + rough).astype(np.float32), maxLevel=0, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
+        before, after, points, (points + rough).astype(np.float32), maxLevel=0, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
     )
     kept = found.ravel() > 0
-    if kept.sum() < len(spots) / 2:
+    if kept.sum() < len(points) / 2:
         return None
-    spots, ends = spots[kept], ends[kept]
+    points, ends = points[kept], ends[kept]
     tolerance = 1 + 0.02 * float(np.abs(rough).max())
-    affine, agrees = cv2.estimateAffine2D(spots, ends, ransacReprojThreshold=tolerance, maxIters=100)
-    if affine is None or agrees.sum() < len(_SPOTS) / 2:
+    affine, agrees = cv2.estimateAffine2D(points, ends, ransacReprojThreshold=tolerance, maxIters=100)
+    if affine is None or agrees.sum() < len(_POINTS) / 2:
         return None
-    spots, ends = spots[agrees.ravel() > 0], ends[agrees.ravel() > 0]
-    # On unrelated ground, spots just stay near the guess.
-    if _likeness(before, spots, after, np.asarray(ends, np.float32)) < _LEAST_LIKENESS:
+    points, ends = points[agrees.ravel() > 0], ends[agrees.ravel() > 0]
+    # On unrelated ground, points just stay near the guess.
+    if _patch_correlation(before, points, after, np.asarray(ends, np.float32)) < _MIN_CORRELATION:
         return None
-    return _Match(np.median(ends - spots, axis=0) / size, float(affine[0, 0] + affine[1, 1]) / 2 - 1)
+    return _Match(np.median(ends - points, axis=0) / size, float(affine[0, 0] + affine[1, 1]) / 2 - 1)
 
 
-def _likeness(before: Image, spots: Floats, after: Image, ends: Floats) -> float:
-    """Return the median correlation of the patches around each spot and its end."""
-    first, second = _patches(before, spots), _patches(after, ends)
+def _patch_correlation(before: Image, points: Floats, after: Image, ends: Floats) -> float:
+    """Return the median correlation of the patches around each point and its end."""
+    first, second = _patches(before, points), _patches(after, ends)
     spread = np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1))
     return float(np.median((first * second).sum(axis=1) / (spread + 1)))
 

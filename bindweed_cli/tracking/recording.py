@@ -4,19 +4,21 @@ import json
 from collections.abc import Iterator
 from contextlib import closing
 
+from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.detect.results import PhotoWork
 from bindweed_cli.imaging.drawing import annotate
+from bindweed_cli.imaging.usable import why_unusable
 from bindweed_cli.imaging.video import Frame, Video, VideoFile
-from bindweed_cli.tracking.motion import CURE, GroundMotion
+from bindweed_cli.tracking.motion import ADVICE, GroundMotion
 from bindweed_cli.tracking.tracks import Tracker, Tracks
 
 
 def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Iterator[tuple[Frame, Tracks, Tracker]]:
-    """Follow a video's plants and yield each frame's. What was recorded is kept if the source fails or is stopped.
+    """Track a video's plants and yield each frame's. What was recorded is kept if the source fails or is stopped.
 
     If the ground's motion was lost, the tracker's counts mean nothing, and an error follows the last frame.
     """
@@ -24,41 +26,50 @@ def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Itera
     names = work.detector.names
     tracker, motion = Tracker(len(names)), GroundMotion()
     ending: BaseException | None = None
-    lost_at: int | None = None
+    lost: BindweedError | None = None
     has_measured = False
-    with out.drafts() as folder, closing(video.frames()) as frames:
+
+    def examine(frame: Frame) -> tuple[Frame, str | None, Boxes]:
+        unusable = why_unusable(frame.pixels, needs_colour=work.detector.needs_colour)
+        return frame, unusable, Boxes.of() if unusable else work.detector(frame.pixels, work.threshold)
+
+    with out.staging() as folder, closing(video.frames()) as frames:
         lines_path = folder / f"{name}.jsonl"
         lines_path.parent.mkdir(parents=True, exist_ok=True)
         workers = 0 if video.is_live else None  # a camera's frames must not wait in a queue
-        detected = ordered_map(lambda frame: (frame, work.detector(frame.pixels, work.threshold)), frames, workers)
         with lines_path.open("w") as lines, VideoFile(folder / f"{name}.mp4", video.rate) as copy:
             try:
-                for frame, boxes in detected:
-                    tracks = tracker.update(boxes, motion.shift(frame.pixels, frame.time_s)).clipped()
+                for frame, unusable, boxes in ordered_map(examine, frames, workers):
+                    shift = motion.shift(None if unusable else frame.pixels, frame.time_s)
+                    tracks = tracker.update(boxes, shift).clipped()
                     has_measured |= motion.is_measured
-                    if motion.is_lost and lost_at is None:
-                        lost_at = frame.number
-                    lines.write(_line(frame, tracks, names))
+                    if motion.is_lost and not lost:
+                        lost = _lost(video, frame, unusable)
+                    lines.write(_line(frame, tracks, names, unusable))
                     if work.pictures:
-                        counts = tracker.counts if has_measured and lost_at is None else None
+                        counts = tracker.counts if has_measured and not lost else None
                         copy.write(annotate(frame.pixels, tracks, names, legend=counts))
                     yield frame, tracks, tracker
-                if not has_measured and lost_at is None:
-                    lost_at = frame.number
+                if not (has_measured or lost):
+                    lost = _lost(video, frame, unusable)
             except (BindweedError, KeyboardInterrupt) as error:
-                ending = error
+                ending = None if video.is_live and isinstance(error, KeyboardInterrupt) else error
         if not lines_path.stat().st_size:
             lines_path.unlink()
-    if ending and not (video.is_live and isinstance(ending, KeyboardInterrupt)):
-        raise ending
-    if lost_at is not None:
-        raise BindweedError(
-            f"{video.name}: lost the ground's motion by frame {lost_at + 1:,}, so each frame has its boxes, "
-            f"but the plants cannot be counted. {CURE}"
-        )
+    if failure := ending or lost:
+        raise failure
 
 
-def _line(frame: Frame, tracks: Tracks, names: Names) -> str:
+def _lost(video: Video, frame: Frame, unusable: str | None) -> BindweedError:
+    where = f"{video.name}: frame {frame.number + 1:,}"
+    if unusable:
+        return BindweedError(f"{where} {unusable}. Such frames have no boxes, so the plants cannot be counted.")
+    return BindweedError(
+        f"{where} has its boxes, but the ground's motion is lost, so plants cannot be counted. {ADVICE}"
+    )
+
+
+def _line(frame: Frame, tracks: Tracks, names: Names, unusable: str | None) -> str:
     objects = [
         {
             "track_id": track,
@@ -75,4 +86,5 @@ def _line(frame: Frame, tracks: Tracks, names: Names) -> str:
             strict=True,
         )
     ]
-    return json.dumps({"frame_id": frame.number + 1, "time_s": round(frame.time_s, 4), "objects": objects}) + "\n"
+    line = {"frame_id": frame.number + 1, "time_s": round(frame.time_s, 4), "objects": objects}
+    return json.dumps(line | ({"unusable": unusable} if unusable else {})) + "\n"

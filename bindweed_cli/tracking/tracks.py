@@ -7,12 +7,12 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, area, intersection, iou, mutual_best
 from bindweed_cli.model.suppression import best_class_only
 
-_SAME_PLANT = 0.2
-_PART_OF_A_PLANT = 0.8
+_MATCH_IOU = 0.2
+_PART_OVERLAP = 0.8  # of a box that is only a part of another
 _EDGE = 0.02
-_LEAST_SIGHTINGS, _LEAST_SHARE = 2, 0.45  # just under half, since frames that cut a plant seldom find it
-_MOST_UNSEEN = 30  # frames in view, for a track that would not count anyway
-REMEMBERED = 20  # pictures beyond the edge, so that a plant is known again after backing up
+_MIN_HITS, _MIN_HIT_RATE = 2, 0.45  # just under half, since frames that cut a plant seldom find it
+_MAX_MISSES = 30  # frames in view, for a track that would not count anyway
+MAX_DISTANCE = 20  # pictures beyond the edge, so that a plant is known again after backing up
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +21,13 @@ class Tracks(Boxes):
 
     ids: Ints
     votes: Floats  # (n, classes): the summed scores
-    sightings: Ints
+    hits: Ints  # frames in which it was detected
     chances: Ints  # frames in which most of it was in view
 
     @property
     def are_plants(self) -> Flags:
         """Tell plants from flickers: a plant is found in about half of its frames, or more."""
-        return (self.sightings >= _LEAST_SIGHTINGS) & (self.sightings > _LEAST_SHARE * self.chances)
+        return (self.hits >= _MIN_HITS) & (self.hits > _MIN_HIT_RATE * self.chances)
 
 
 class Tracker:
@@ -51,13 +51,13 @@ class Tracker:
         if shift_beyond is not None:
             xyxy[~is_in_view] += np.tile(shift_beyond - shift, 2)
         tracks = replace(self.tracks, xyxy=xyxy)
-        is_flicker = ~tracks.are_plants & (tracks.chances - tracks.sightings > _MOST_UNSEEN)
-        is_over = is_flicker | (np.abs(xyxy - 0.5).max(axis=1) > REMEMBERED)
+        is_flicker = ~tracks.are_plants & (tracks.chances - tracks.hits > _MAX_MISSES)
+        is_over = is_flicker | (np.abs(xyxy - 0.5).max(axis=1) > MAX_DISTANCE)
         if is_over.any():
             self._gone += self._count(tracks[is_over])
         near, found = tracks[is_in_view & ~is_over], best_class_only(found.clipped())
         rows, matched = _pair(near.xyxy.clip(0, 1), found.xyxy)
-        _sight_again(near, rows, found[matched])
+        _update_matched(near, rows, found[matched])
         fresh = found[np.delete(np.arange(len(found)), matched)]
         started = self._started(fresh.where(~_are_parts(fresh, near)), shift)
         self.tracks = Tracks.merge([tracks[~is_in_view & ~is_over], near, started])
@@ -75,16 +75,16 @@ class Tracker:
         centres = boxes.cxcywh[:, :2]
         from_entry = np.where(shift > 0, centres, 1 - centres)
         since_entry = (from_entry / np.abs(shift).clip(1e-9)).min(axis=1, initial=np.inf)
-        missed = np.minimum(since_entry, min(self._frames, _MOST_UNSEEN // 2)).astype(np.int64)
+        missed = np.minimum(since_entry, min(self._frames, _MAX_MISSES // 2)).astype(np.int64)
         return Tracks(boxes.xyxy, boxes.classes, boxes.scores, ids, votes, once, once + missed)
 
 
-def _sight_again(tracks: Tracks, rows: Ints, found: Boxes) -> None:
+def _update_matched(tracks: Tracks, rows: Ints, found: Boxes) -> None:
     """Update the tracks in view, of which `rows` were found."""
     had_chance = area(tracks.xyxy.clip(0, 1)) > 0.5 * area(tracks.xyxy)
     had_chance[rows] = True
     tracks.chances[had_chance] += 1
-    tracks.sightings[rows] += 1
+    tracks.hits[rows] += 1
     # Where a detection meets the frame's edge, the plant goes on: keep what was known of that side.
     # The last leaf of a plant that is leaving says nothing of its other sides either.
     new, old = found.xyxy, tracks.xyxy[rows]
@@ -97,7 +97,7 @@ def _sight_again(tracks: Tracks, rows: Ints, found: Boxes) -> None:
 
 def _are_parts(fresh: Boxes, tracks: Tracks) -> Flags:
     """A leaf that shows at the edge as its plant leaves is not a new plant."""
-    is_within = intersection(fresh.xyxy[:, None], tracks.xyxy) > _PART_OF_A_PLANT * area(fresh.xyxy)[:, None]
+    is_within = intersection(fresh.xyxy[:, None], tracks.xyxy) > _PART_OVERLAP * area(fresh.xyxy)[:, None]
     is_alike = fresh.classes[:, None] == tracks.classes
     return np.any(is_within & is_alike, axis=1) & np.any(_at_edge(fresh.xyxy), axis=1)
 
@@ -111,8 +111,8 @@ def _pair(expected: Floats, found: Floats) -> tuple[Ints, Ints]:
     overlap = iou(expected[:, None], found)
     rows: list[Ints] = [np.zeros(0, np.int64)]
     columns = rows.copy()
-    while overlap.max(initial=0) > _SAME_PLANT:
-        row, column = mutual_best(overlap, _SAME_PLANT)
+    while overlap.max(initial=0) > _MATCH_IOU:
+        row, column = mutual_best(overlap, _MATCH_IOU)
         overlap[row], overlap[:, column] = 0, 0
         rows.append(row)
         columns.append(column)

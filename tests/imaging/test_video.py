@@ -3,6 +3,7 @@ import resource
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -101,11 +102,25 @@ def test_a_gstreamer_pipeline_is_a_camera_whose_password_stays_hidden(monkeypatc
     assert opened == [(PIPELINE, cv2.CAP_GSTREAMER)]
 
 
-def test_a_cameras_own_clock_takes_out_the_jitter(monkeypatch):
+def times_of(monkeypatch, name, codec, stamps, arrivals):
+    left, clock = iter(stamps * 1000), iter(100 + arrivals)
+    camera = SimpleNamespace(read=lambda: (True, None), release=lambda: None)
+    camera.get = lambda key: cv2.VideoWriter.fourcc(*codec) if key == cv2.CAP_PROP_FOURCC else next(left)
+    monkeypatch.setattr(cameras, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    frames = cameras.camera_frames(camera, name)
+    return [next(frames).time_s for _ in stamps]
+
+
+@pytest.mark.parametrize("held_up_s", [0, 0.3])
+def test_a_frame_is_timed_by_its_stamp_however_late_it_comes(monkeypatch, held_up_s):
     stamps = np.arange(50) / 30
-    arrivals = iter(100 + stamps + np.append(0, np.random.default_rng(0).uniform(0, 0.01, 49)))
-    left = iter(stamps * 1000)
-    camera = type("Camera", (), {"read": lambda: (True, None), "get": lambda _: next(left), "release": lambda: None})
-    monkeypatch.setattr(cameras, "time", type("Clock", (), {"perf_counter": lambda: next(arrivals)}))
-    frames = cameras.camera_frames(camera, "0")
-    np.testing.assert_allclose([next(frames).time_s for _ in stamps], stamps, atol=0.002)
+    arrivals = stamps + np.append(0, np.random.default_rng(0).uniform(0, 0.01, 49)) + held_up_s * (stamps > 1)
+    np.testing.assert_allclose(
+        times_of(monkeypatch, "rtsp://127.0.0.1/a", "h264", stamps, arrivals), stamps, atol=0.002
+    )
+
+
+def test_a_stream_of_jpegs_has_no_stamps_of_its_own(monkeypatch):
+    arrivals = np.arange(50) / 10
+    times = times_of(monkeypatch, "http://127.0.0.1/a", "MJPG", np.arange(50) / 25, arrivals)
+    np.testing.assert_allclose(times, arrivals)

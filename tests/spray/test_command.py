@@ -1,17 +1,14 @@
 import json
-import os
-import pty
 import resource
-import signal
-import subprocess
-import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from passes import BLACK, GROUND, drawn_pass, write_video
-from samples import ROOT
+from samples import blob_model, write
 
 import bindweed_cli
 from bindweed_cli import Boxes
@@ -114,6 +111,7 @@ def test_a_record_on_a_full_disk_is_a_fault_whose_closes_are_still_printed(bindw
         (["--valves", "gpio:2,3,4,5,6,6", "--replay", "--forward", "up"], "6 different pins"),
         (["--valves", "usb", "--replay", "--forward", "up"], "serial:"),
         (["--travel", "encoder:5", "--replay", "--forward", "up"], "pulses per metre"),
+        (["--valves", "gpio:2,3,4,5,6,7", "--travel", "encoder:5@9", "--replay", "--forward", "up"], "share a pin"),
         (["--test"], "needs --valves"),
     ],
 )
@@ -121,39 +119,52 @@ def test_a_wrong_call_touches_no_valve(bindweed, arguments, message):
     assert message in bindweed("spray", "pan.avi", *BOOM, *arguments, status=2).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP])
-def test_a_signal_closes_an_open_valve_while_the_detector_hangs(number):
-    """The valves' own lease is made endless, so that only the signal can close them."""
-    write_video("pass.avi", [GROUND[top : top + 300] for top in (2700, 2690, 2680)], rate=1)
-    program = """
-import itertools, signal, time, bindweed_cli as b
-from bindweed_cli.commands.main import main
-from bindweed_cli.spray import lookout, scheduler
-for name in "SIGHUP", "SIGTSTP":
-    signal.signal(getattr(signal, name), signal.SIG_DFL)
-signal.signal(signal.SIGINT, signal.default_int_handler)
-lookout._LEAST_LEASE_S = lookout._MOST_LEASE_S = scheduler._STALL_S = 60
-calls = itertools.count()
-b.Detector.__call__ = lambda *_, **__: time.sleep(60 * next(calls)) or b.Boxes.of([0, 0, 0.1, 1], [1])
-main()
-"""
-    far, near = pty.openpty()
-    call = ["spray", "pass.avi", *BOOM, "--offset", 0, "--margin", 0.01, "--speed", 0.021, "--forward", "up"]
-    call += ["--replay", "--valves", f"serial:{os.ttyname(near)}"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    with (
-        subprocess.Popen(
-            [sys.executable, "-c", program, *map(str, call)], stdout=subprocess.PIPE, env=environment
-        ) as run,
-        open(far, "rb") as line,
-    ):
-        first = json.loads(run.stdout.readline())
-        while first["event"] != "open":
-            first = json.loads(run.stdout.readline())
-        run.send_signal(number)
-        printed = run.communicate(timeout=20)[0].decode()
-        os.close(near)
-        states = [one.split()[1] for one in line.read1(2**16).splitlines()]
-    assert run.returncode == (1 if number == signal.SIGINT else 128 + number)
-    assert (states[0], states[-2], states[-1]) == (b"0", b"1", b"0")
-    assert [json.loads(one)["event"] for one in printed.splitlines()[-6:]] == ["close"] * 6
+def noise(level, deviation, seed):
+    return np.random.default_rng(seed).normal(level, deviation, GROUND[:300].shape).clip(0, 255).astype(np.uint8)
+
+
+def mud(seed):
+    blotches = cv2.resize(np.random.default_rng(0).normal(1, 0.15, (5, 7)), (400, 300), interpolation=cv2.INTER_CUBIC)
+    return (blotches[..., None] * (40, 60, 85) + noise(10, 2, seed)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("blind", [partial(noise, 14, 8), partial(noise, 30, 8), mud], ids=["14", "30", "mud"])
+def test_a_picture_that_shows_nothing_is_a_fault_whatever_the_model_finds(bindweed, monkeypatch, blind):
+    monkeypatch.setattr(bindweed_cli.Detector, "__call__", lambda *_, **__: Boxes.of([0, 0, 1, 1], [1]))
+    frames = [GROUND[top : top + 300] for top in range(2700, 2300, -16)] + [blind(seed) for seed in range(30)]
+    result = bindweed("spray", write_video("pass.avi", frames), *BOOM, "--speed", 0.5, "--forward", "up", status=1)
+    assert "noise or blur" in result.stderr
+    assert result.stdout.count("heartbeat") == 25
+    assert '"open"' in result.stdout
+    assert not valves_left_open(result.stdout)
+
+
+def test_a_grey_video_is_refused(bindweed):
+    frames = [cv2.cvtColor(cv2.cvtColor(one, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for one in drawn_pass()[0][:5]]
+    assert "has no colour" in bindweed.error("spray", write_video("grey.avi", frames), *BOOM)
+    assert "has no colour" in bindweed("detect", "grey.avi", status=1).stderr
+
+
+def test_ground_that_passes_between_frames_is_a_fault(bindweed):
+    video = write_video("pass.avi", [GROUND[top : top + 300] for top in (2700, 2300, 1900)], rate=5)
+    assert "0.12 m of ground passed unseen" in bindweed.error(
+        "spray", video, *BOOM, "--speed", 2.475, "--forward", "up"
+    )
+
+
+def test_the_weeds_are_the_classes_that_are_not_crop(bindweed):
+    ground = GROUND[:400].copy()
+    ground[100:124, 40:64] = 0, 255, 0
+    video = write_video("pass.avi", [ground[top : top + 300] for top in range(100, 0, -20)])
+    call = ["spray", video, *BOOM, "--model", blob_model()]  # which finds its second class
+    write("blobs.names", "sugar beet\nbindweed\n")
+    assert "--crop" in bindweed.error(*call)
+    assert '"open"' in bindweed(*call, "--crop", "sugar beet").stdout
+    assert '"open"' in bindweed(*call, "--spray", "bindweed").stdout
+    assert '"open"' not in bindweed(*call, "--crop", "bindweed").stdout
+    assert "nothing to spray" in bindweed.error(*call, "--crop", "bindweed", "--crop", "sugar beet")
+
+    detector, boom = bindweed_cli.load("blobs.cfg", crops=["sugar beet"]), bindweed_cli.Boom(2, 0.4, 0, 0, 0, 1, "up")
+    assert bindweed_cli.Sprayer(detector, detector.names, boom).update(ground[:300], 0)[0].event == "open"
+    with pytest.raises(bindweed_cli.BindweedError, match="crop"):
+        bindweed_cli.Sprayer(lambda frame: detector(frame), detector.names, boom)

@@ -159,6 +159,7 @@ def test_a_wrong_forward_and_a_still_picture_are_faults():
     assert "--forward up" in passed(go(20), forward="left")[0][-5].reason
     assert "hardly moved" in passed(go(5, 0))[0][-5].reason
     assert "hardly moved" in passed(go(5, 0), forward="up")[0][-5].reason
+    assert "hardly moved" in passed(go(5, 0), forward="up", speed_m_per_s=1)[0][-5].reason
 
 
 @pytest.mark.parametrize("boom", [{}, {"speed_m_per_s": 1.0}])
@@ -168,7 +169,7 @@ def test_a_black_picture_closes_the_valves_and_is_a_fault(boom, blind):
     assert max(closes for _, _, closes in openings(events)) <= 0.6 + 0.1
     assert kinds(events).count("heartbeat") == 31
     assert kinds(events)[-5:] == ["fault", *["close"] * 4]
-    assert "sees nothing" in events[-5].reason
+    assert "is too dark" in events[-5].reason
 
 
 @pytest.mark.parametrize("kind", ["dropped", "black"])

@@ -2,21 +2,25 @@
 
 import os
 import pty
+import select
 import threading
 import time
+import warnings
 from contextlib import closing, suppress
 
+import numpy as np
 import pytest
-from gpiozero import Device
+from gpiozero import BadPinFactory, Device, PinFactoryFallback
 from gpiozero.pins.mock import MockFactory
 from passes import BLACK, GROUND, NAMES, view
+from samples import process
 
 from bindweed_cli import BindweedError, Boom, Boxes, Sprayer
 from bindweed_cli.imaging.cameras import Frame
-from bindweed_cli.spray import lookout, odometers, scheduler
+from bindweed_cli.spray import drivers, odometers, planner, scheduler
 from bindweed_cli.spray.boom import Travel
-from bindweed_cli.spray.drivers import GpioValves, SerialValves, serial_line
-from bindweed_cli.spray.odometers import Encoder, Receiver, speed_in
+from bindweed_cli.spray.drivers import GpioValves, SerialValves
+from bindweed_cli.spray.odometers import Encoder, Receiver, parse_nmea
 from bindweed_cli.spray.running import run_live
 
 RMC = b"$GPRMC,123519,A,4807.038,N,01131.000,E,022.4,084.4,230394,003.1,W*6A\r\n"
@@ -69,7 +73,7 @@ class Wheel:
 
 @pytest.mark.parametrize("fault", ["stall", "detector", "camera", "black", "driver", "odometer", "reader", "end"])
 def test_every_fault_closes_an_open_valve(fault, monkeypatch):
-    monkeypatch.setattr(scheduler, "_STALL_S", 0.6)
+    monkeypatch.setattr(scheduler, "STALL_S", 0.6)
     valves, wheel, events = Valves(), Wheel(0.2), []
 
     def strikes(kind):
@@ -116,8 +120,8 @@ def test_every_fault_closes_an_open_valve(fault, monkeypatch):
 
 def test_between_frames_that_do_not_overlap_valves_follow_the_odometer(monkeypatch):
     """One frame shows two weeds. The wheel passes the first, stops short of the second, and goes on."""
-    monkeypatch.setattr(lookout, "_LEAST_LEASE_S", 30)
-    monkeypatch.setattr(lookout, "_MOST_LEASE_S", 30)
+    monkeypatch.setattr(planner, "_MIN_TIMEOUT_S", 30)
+    monkeypatch.setattr(planner, "_MAX_TIMEOUT_S", 30)
     frame, boxes = view([(20, 2900, 60, 2950, 1), (320, 2750, 360, 2800, 1)], 2700)
     valves, state, seen = Valves(), [0.0, 0.1], []
     wheel = type("Wheel", (), {"travel": lambda: Travel(*state, time.perf_counter())})
@@ -135,22 +139,37 @@ def test_between_frames_that_do_not_overlap_valves_follow_the_odometer(monkeypat
 
 @pytest.mark.parametrize(("picture", "wheel"), [(0, 0.03), (30, 0), (-30, 0.03)])
 def test_an_odometer_that_contradicts_the_picture_is_a_fault(picture, wheel):
-    eyes = Sprayer(lambda _: Boxes.of(), NAMES, Boom(2, 0.4, 0.5, forward="up")).lookout
+    plans = Sprayer(lambda _: Boxes.of(), NAMES, Boom(2, 0.4, 0.5, forward="up")).planner
     with pytest.raises(BindweedError, match="disagree"):
         for number in range(10):
-            eyes.see(view([], 2000 - picture * number)[0], number / 30, Travel(wheel * number, 30 * wheel, number / 30))
+            plans.update(
+                view([], 2000 - picture * number)[0], number / 30, Travel(wheel * number, 30 * wheel, number / 30)
+            )
 
 
-def test_with_an_odometer_frames_need_not_overlap_and_gaps_are_counted():
+def test_with_an_odometer_frames_need_not_overlap_but_must_meet():
     weed = [(20, 1900, 60, 1950, 1)]
     found = []
-    eyes = Sprayer(lambda _: found[-1], NAMES, Boom(2, 0.4, 0.5, margin_m=0, forward="up")).lookout
-    for second, travel in enumerate([0, 280, 560, 960]):
+    plans = Sprayer(lambda _: found[-1], NAMES, Boom(2, 0.4, 0.5, margin_m=0, forward="up")).planner
+    for second, travel in enumerate([0, 280, 560, 860]):
         frame, boxes = view(weed, 2400 - travel)
         found.append(boxes)
-        sight = eyes.see(frame, second, Travel(travel / 1000, 0.28, second))
-    assert sight.spans == [[pytest.approx((1.1, 1.15))], []]
-    assert eyes.course.unseen_m == pytest.approx(0.1)
+        plan = plans.update(frame, second, Travel(travel / 1000, 0.28, second))
+    assert plan.spans == [[pytest.approx((1.1, 1.15))], []]
+    with pytest.raises(BindweedError, match=r"0\.10 m of ground passed unseen"):
+        plans.update(view([], 1140)[0], 4, Travel(1.26, 0.28, 4))
+
+
+def test_a_receivers_noise_is_no_travel_but_creeping_is():
+    plans, rng = Sprayer(lambda _: Boxes.of(), NAMES, Boom(2, 0.4, 0.5, forward="up")).planner, np.random.default_rng(0)
+    reading, top = Travel(0, 0, 0), 2000
+    for number, step in enumerate([0] * 40 + [5] * 10 + [50] * 10, 1):
+        speed, top = max(step / 100, rng.uniform(0.2, 0.4) * 0.514), top - step
+        reading = Travel(reading.position + speed / 10, speed, number / 10, odometers._RECEIVER_NOISE_M_PER_S)
+        plan = plans.update(view([], top)[0], number / 10, reading)
+        assert plan.travel.position == pytest.approx((2000 - top) / 1000, abs=0.003)
+        assert (plan.odometer_zero is None) == (step < 50)  # so valves follow the picture too
+        assert step or abs(plan.travel.speed) < 0.001
 
 
 @pytest.mark.parametrize("active_low", [False, True])
@@ -168,16 +187,50 @@ def test_the_test_clicks_each_pin_in_turn(bindweed, pins, active_low, monkeypatc
 
 
 def test_one_failing_pin_does_not_keep_the_others_open(pins):
-    with closing(GpioValves([17, 22, 27])) as valves:
-        valves.switch([True] * 3)
-        pins.pin(22).function = "input"
-        with pytest.raises(BindweedError, match="GPIO"):
-            valves.switch([False] * 3)
-        assert not pins.pin(17).state
-        assert not pins.pin(27).state
+    valves = GpioValves([17, 22, 27])
+    valves.switch([True] * 3)
+    pins.pin(22).function = "input"
+    with pytest.raises(BindweedError, match="GPIO"):
+        valves.close()
+    assert [pins.pin(number).state for number in (17, 22, 27)] == [False, True, False]
+    pins.pin(22).function = "output"
+    valves.close()
+    assert not pins.pin(22).state
 
 
-def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port):
+def test_pins_stay_driven_at_the_closed_level_after_the_program_ends(monkeypatch):
+    monkeypatch.setenv("GPIOZERO_PIN_FACTORY", "mock")
+    before = """
+import atexit
+atexit.register(lambda: print(pin.function, pin.state))
+from gpiozero import BadPinFactory, Device, PinFactoryFallback
+Device.ensure_pin_factory()
+pin = Device.pin_factory.pin(17)"""
+    result = process("spray", "--test", "--nozzles", 1, "--valves", "gpio:17", "--active-low", before=before)
+    assert result.stdout == "Nozzle 0\noutput True\n"
+
+
+def test_the_reason_why_a_pin_library_failed_is_shown(bindweed, monkeypatch):
+    def no_factory():
+        warnings.warn(PinFactoryFallback("Falling back from lgpio: can not open gpiochip"), stacklevel=1)
+        raise BadPinFactory("Unable to load any default pin factory!")
+
+    monkeypatch.setattr(Device, "ensure_pin_factory", no_factory)
+    result = bindweed("spray", "--test", "--nozzles", 1, "--valves", "gpio:17", status=1)
+    assert "can not open gpiochip" in result.stderr
+
+
+def test_a_serial_port_is_silent_while_an_arduino_starts(port, monkeypatch):
+    waits = []
+    monkeypatch.setattr(drivers, "time", type("Clock", (), {"sleep": waits.append}))
+    with closing(SerialValves(port[1])):
+        assert sum(waits) >= 2
+        assert not select.select([port[0]], [], [], 0)[0]
+
+
+def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port, monkeypatch):
+    monkeypatch.setattr(drivers, "_BOOT_S", 0)
+
     def crc(data):
         value = int.from_bytes(data, "big") << 16
         while value.bit_length() > 16:
@@ -188,7 +241,8 @@ def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port):
     with closing(SerialValves(name)) as valves:
         valves.switch([False, True, False, False, True])
         assert os.read(far, 100) == b"V 12 %04X\n" % crc(b"V 12")
-        assert serial_line([False] * 8) == b"V 0 %04X\n" % crc(b"V 0")
+        valves.switch([False] * 8)
+        assert os.read(far, 100) == b"V 0 %04X\n" % crc(b"V 0")
         with pytest.raises(BindweedError, match="lock"):
             SerialValves(name)
         os.close(far)
@@ -196,18 +250,28 @@ def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port):
             valves.switch([False] * 5)
 
 
+def nmea(text):
+    return b"$%s*%02X\r\n" % (text, np.bitwise_xor.reduce(list(text)))
+
+
+NO_SPEED = nmea(b"GNRMC,123519,A,4807.038,N,01131.000,E,,,230394,,,A")
+
+
 @pytest.mark.parametrize(
-    ("line", "speed"),
+    ("line", "expected"),
     [
-        (RMC, 11.5236),
-        (VTG, 2.8294),
-        (b"\0noise" + VTG, 2.8294),
-        (VOID, float("nan")),
+        (RMC, (True, 11.5236)),
+        (VTG, (True, 2.8294)),
+        (b"\0noise" + VTG, (True, 2.8294)),
+        (nmea(b"GNVTG,,T,,M,,N,3.6,K,A"), (True, 1)),
+        (NO_SPEED, (True, None)),
+        (VOID, (False, None)),
+        (nmea(b"PGRMC,A,218.8,100,,,,,,A,3,1,2,4,30"), None),
         (RMC.replace(b"22", b"23"), None),
     ],
 )
-def test_speed_from_nmea(line, speed):
-    assert speed_in(line) == (speed and pytest.approx(speed, abs=1e-4, nan_ok=True))
+def test_nmea_sentences(line, expected):
+    assert parse_nmea(line) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("ending", [VOID, b""])
@@ -217,7 +281,7 @@ def test_a_receiver_gives_travel_until_it_loses_its_fix_or_falls_silent(port, en
 
     def send():
         while not is_open.wait(0.02):
-            os.write(far, VTG)
+            os.write(far, VTG + NO_SPEED)
 
     threading.Thread(target=send).start()
     try:
@@ -238,9 +302,41 @@ def test_a_receiver_gives_travel_until_it_loses_its_fix_or_falls_silent(port, en
                 receiver.travel()
 
 
-def test_an_encoder_gives_position_speed_and_direction(pins, monkeypatch):
+@pytest.fixture
+def now(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(odometers, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
+    monkeypatch.setattr("gpiozero.pins.mock.monotonic", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize("bounces", [0, 2])
+@pytest.mark.parametrize("low", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(("per_m", "speed"), [(10, 0.021), (130, 0.03), (10, 1), (130, 0.5), (130, 4)])
+def test_one_pin_gives_any_speed_down_to_standing_through_bounces(pins, now, per_m, speed, low, bounces):
+    pin, period = pins.pin(5), 1 / per_m / speed
+    with closing(Encoder([5], per_m)) as encoder:
+        for pulse in range(100):
+            for start, edge, back in (0, pin.drive_low, pin.drive_high), (low, pin.drive_high, pin.drive_low):
+                now[0] = (pulse + start) * period
+                edge()
+                for bounce in (back, edge) * bounces * (low == 0.5):
+                    now[0] += min(0.001, period / 40)
+                    bounce()
+        assert encoder.travel().speed == pytest.approx(speed, rel=0.01)
+        assert encoder.travel().position == pytest.approx(100 / per_m, abs=1 / per_m + 0.02 * speed)
+
+
+@pytest.mark.parametrize("after_s", [0.0005, 0.0022, 0.02])
+def test_a_bounce_after_a_stop_is_standing(pins, now, after_s):
+    pin = pins.pin(5)
+    with closing(Encoder([5], 130)) as encoder:
+        for now[0] in 0, 0.1, 0.2, 2, 2 + after_s:
+            pin.drive_low(), pin.drive_high()
+        assert encoder.travel().speed < 0.02
+
+
+def test_an_encoder_gives_position_speed_and_direction(pins, now):
 
     def turn(first, second, pulses):
         for _ in range(pulses):
@@ -249,7 +345,7 @@ def test_an_encoder_gives_position_speed_and_direction(pins, monkeypatch):
                 edge()
 
     with closing(Encoder([5, 6], 200)) as both, closing(Encoder([13], 100)) as single:
-        assert both.travel() == (0, 0, 0)
+        assert both.travel()[:3] == (0, 0, 0)
         turn(pins.pin(5), pins.pin(6), 20)
         now[0] += 0.004
         assert both.travel()[:2] == pytest.approx((0.102, 0.5))

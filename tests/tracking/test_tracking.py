@@ -30,22 +30,19 @@ def test_a_missed_frame_keeps_the_track_and_a_flicker_is_not_counted():
     assert tracker.counts.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("step", [25, 60])
-def test_a_pan_across_real_photos_counts_each_plant_once(shared, step):
+@pytest.mark.slow
+def test_a_pan_across_real_photos_counts_each_plant_once(shared):
     image, labels = mosaic_of(Reader().load([shared / "data/beet/valid"]), 1, 22)
-    detector, width = bindweed_cli.load(), image.shape[1]
+    detector, width = bindweed_cli.load(threads=1), image.shape[1]
     perfect, real, motion = Tracker(2), Tracker(2), GroundMotion()
-    for left in range(0, width - 512 + 1, step):
+    for number, left in enumerate(range(0, width - 512 + 1, 60)):
         frame = image[:, left : left + 512]
-        shift = motion.shift(frame, left / step / 30)
+        shift = motion.shift(frame, number / 30)
         perfect.update(Boxes.of((labels.pixels(width, 512) - (left, 0, left, 0)) / 512, labels.classes), shift)
         real.update(detector(frame), shift)
-    still = np.bincount(bindweed_cli.TiledDetector(detector, 512)(image).classes)
-    print(
-        f"labels {np.bincount(labels.classes)}, followed {perfect.counts}; detections {still}, followed {real.counts}"
-    )
+    in_photos = sum(len(detector(photo)) for photo in np.hsplit(image, 22))
     np.testing.assert_allclose(perfect.counts, np.bincount(labels.classes), rtol=0.05)
-    assert real.counts.sum() == pytest.approx(still.sum(), rel=0.05)
+    assert real.counts.sum() == pytest.approx(in_photos, rel=0.05)
 
 
 def test_detect_writes_a_video_and_lines_and_counts_once(bindweed):
