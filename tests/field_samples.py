@@ -1,6 +1,7 @@
 """Small mosaics, surveys and boundaries whose right answers are known, and readers for what comes of them."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyogrio
 import rasterio
 import shapely
 from affine import Affine
+from draw_scenes import soil
 from isoxml.converter.np_grid import to_numpy_array
 from isoxml.util.isoxml_io import isoxml_from_path
 from pyproj import Transformer
@@ -29,6 +31,34 @@ def geojson(path, *features):
     return write(path, json.dumps({"type": "FeatureCollection", "features": [feature(*one) for one in features]}))
 
 
+def kml_text(**folders):
+    def coordinates(shape):
+        return "<coordinates>" + " ".join(f"{x},{y},0" for x, y in shapely.get_coordinates(shape)) + "</coordinates>"
+
+    def placemark(shape):
+        if shape.geom_type == "Polygon":
+            outer, *inner = (f"<LinearRing>{coordinates(ring)}</LinearRing>" for ring in shapely.get_rings(shape))
+            text = f"<outerBoundaryIs>{outer}</outerBoundaryIs><innerBoundaryIs>{''.join(inner)}</innerBoundaryIs>"
+        else:
+            text = coordinates(shape)
+        view = "<LookAt><longitude>3</longitude><latitude>51</latitude></LookAt>"
+        return f"<Placemark>{view}<{shape.geom_type}>{text}</{shape.geom_type}></Placemark>"
+
+    body = "".join(
+        f"<Folder><name>{name}</name>{''.join(placemark(in_degrees(shape)) for shape in shapes)}</Folder>"
+        for name, shapes in folders.items()
+    )
+    return f'<kml xmlns="http://www.opengis.net/kml/2.2"><Document>{body}</Document></kml>'
+
+
+def isoxml_point(kind, shape):
+    return "".join(f'<PNT A="{kind}" C="{y:.9f}" D="{x:.9f}"/>' for x, y in shapely.get_coordinates(in_degrees(shape)))
+
+
+def isoxml_line(kind, shape, attributes=""):
+    return f'<LSG A="{kind}" {attributes}>{isoxml_point(2, shape)}</LSG>'
+
+
 def in_metres(shape):
     return shapely.transform(shape, lambda points: np.column_stack(FROM_DEGREES(*points.T)) - ORIGIN)
 
@@ -37,8 +67,13 @@ UTM = "EPSG:32631", Affine(0.002, 0, 612345.678, 0, -0.002, 5654321.123)
 WEEDS = np.array([(100, 204), (1004, 52), (2300, 700)])
 
 
-def ground(width=2400, height=800, weeds=WEEDS):
-    rgb = np.full((height, width, 3), (120, 100, 80), np.uint8)
+@cache
+def _soil(seed):
+    return soil(np.random.default_rng(seed), 600, 400)[..., ::-1].clip(0, 255).astype(np.uint8)
+
+
+def ground(width=2400, height=800, weeds=WEEDS, seed=0):
+    rgb = np.tile(_soil(seed), (height // 400 + 1, width // 600 + 1, 1))[:height, :width].copy()
     for x, y in weeds:
         rgb[y - 4 : y + 4, x - 4 : x + 4] = (0, 255, 0)
     return rgb
@@ -71,11 +106,11 @@ def survey_call(*arguments, out="out", mm_per_pixel=2):
     return "survey", *arguments, "--out", out, "--model", blob_model(mm_per_pixel=mm_per_pixel)
 
 
-def write_survey(plants, seen, unexplained=()):
+def write_survey(plants, seen, unexplained=(), **stated):
     """Write a survey from (shape, class) pairs and areas, in metres."""
     facts = {"bindweed_survey": 2, "names": ["beet", "weed"], "threshold": 0.3, "position_error_m": 0.5}
     facts |= {"seen_m2": seen.area, "counts": {}, "vegetation_m2": 1, "unexplained_m2": 0}
-    write("survey/survey.json", json.dumps(facts))
+    write("survey/survey.json", json.dumps(facts | stated))
     geojson("survey/plants.geojson", *((shape, {"class": name, "radius_m": 0.1}) for shape, name in plants))
     geojson("survey/seen.geojson", (seen, {}))
     geojson("survey/unexplained.geojson", *((patch, {}) for patch in unexplained))

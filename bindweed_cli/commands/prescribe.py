@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,21 +16,21 @@ _MOST_L_PER_HA = 10_000
 @click.option("--spray", "classes", required=True, multiple=True, metavar="CLASS")
 @click.option("--rate", required=True, type=options.Number(0.001, _MOST_L_PER_HA), metavar="L_PER_HA")
 @click.option("--out", required=True, type=options.PATH, metavar="DIR")
-@click.option(
-    "--exclude",
-    "exclusions",
-    multiple=True,
-    type=options.PATH,
-    metavar="FILE",
-    help="Polygons that must never be sprayed.",
-)
+@click.option("--exclude", "exclusions", multiple=True, type=options.PATH, metavar="FILE", help="Never spray these.")
 @click.option(
     "--buffer",
+    "buffer_m",
     type=options.Number(0, 1000),
     metavar="M",
     help="For position error.  [default: 0.5 for a mosaic, 5 for photos]",
 )
-@click.option("--cell", type=options.Number(0.01), default=0.5, metavar="M", help="The ISOXML grid's cell.")
+@click.option(
+    "--cell",
+    "cell_m",
+    type=options.Number(0.01),
+    metavar="M",
+    help="The ISOXML grid's cell.  [default: 0.5, or less to reach weeds beside excluded ground]",
+)
 @click.option(
     "--lost-rate",
     type=options.Number(0, _MOST_L_PER_HA),
@@ -37,18 +38,7 @@ _MOST_L_PER_HA = 10_000
     help="When the position is lost.  [default: --rate, but 0 with exclusions or holes]",
 )
 @options.as_json
-def command(
-    survey: Path,
-    boundary: Path,
-    classes: tuple[str, ...],
-    rate: float,
-    out: Path,
-    exclusions: tuple[Path, ...],
-    buffer: float | None,
-    cell: float,
-    lost_rate: float | None,
-    as_json: bool,
-) -> None:
+def command(survey: Path, out: Path, as_json: bool, **settings: Any) -> None:
     """Turn a survey into a spray map, as a Shapefile and as ISOXML. Ground not known to be clean is treated.
 
     \b
@@ -58,7 +48,7 @@ def command(
     # --help needs no geo extra.
     from bindweed_cli.field.prescription import PrescriptionSettings, figure_rows, prescribe
 
-    figures = prescribe(survey, out, PrescriptionSettings(boundary, classes, rate, exclusions, buffer, cell, lost_rate))
+    figures = prescribe(survey, out, PrescriptionSettings(**settings))
     if as_json:
         print_json(figures)
     else:

@@ -7,8 +7,8 @@ import cv2
 from rasterio.enums import ColorInterp
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.field.greenness import greener_than_soil
 from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.vegetation import clear_vegetation
 
 Bands = tuple[int, ...]
 """The numbers of the red, green and blue bands, from 1."""
@@ -47,7 +47,7 @@ def unknown_bands(file: Any) -> BindweedError:
 def looks_like_a_field(bgr: Image) -> bool:
     """Tell whether bands bear out their order: soil and leaves are both poor in blue, and only leaves are green."""
     blue, green, red, _ = cv2.mean(bgr)
-    return blue < 0.95 * min(green, red) and bool(greener_than_soil(bgr, bgr[::8, ::8].reshape(-1, 3)).any())
+    return blue < 0.95 * min(green, red) and bool(clear_vegetation(bgr).any())
 
 
 def _described(text: str) -> str | None:

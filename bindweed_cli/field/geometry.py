@@ -67,8 +67,9 @@ def polygons(shape: Geometry) -> Geometry:
     """Return the polygons in any geometry, each made valid on its own, as an array. They may overlap."""
     parts = single_parts(shape)
     parts = parts[shapely.get_type_id(parts) == shapely.GeometryType.POLYGON]
-    for index in np.flatnonzero(~shapely.is_valid(parts)):
-        parts[index] = _repaired(parts[index])
+    # The default method would cancel ground that a ring goes round twice.
+    is_invalid = ~shapely.is_valid(parts)
+    parts[is_invalid] = shapely.make_valid(parts[is_invalid], method="structure")
     parts = single_parts(parts)
     return parts[shapely.area(parts) > 0]
 
@@ -76,17 +77,3 @@ def polygons(shape: Geometry) -> Geometry:
 def area_of(shape: Geometry) -> Geometry:
     """Return all the ground that any polygon in a geometry covers, as one multipolygon."""
     return shapely.MultiPolygon(list(shapely.get_parts(shapely.disjoint_subset_union_all(polygons(shape)))))
-
-
-def _repaired(polygon: Geometry) -> Geometry:
-    """Keep what the outline goes round, less what any hole does. `make_valid` cancels ground that is circled twice."""
-    outline, *holes = map(_circled, shapely.get_rings(polygon))
-    return outline.difference(shapely.union_all(holes))
-
-
-def _circled(ring: Geometry) -> Geometry:
-    faces = shapely.get_parts(shapely.polygonize([shapely.node(ring)]))
-    corners = shapely.get_coordinates(ring) @ (1, 1j)
-    inside = shapely.get_coordinates(shapely.point_on_surface(faces)) @ (1, 1j)
-    turns = np.array([np.angle((corners[1:] - point) / (corners[:-1] - point)).sum() for point in inside])
-    return shapely.union_all(faces[np.abs(turns) > np.pi])

@@ -12,7 +12,7 @@ import PIL.Image
 import PIL.ImageColor
 import shapely
 
-from bindweed_cli.core.boxes import Floats
+from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.geometry import Geometry, polygons
 from bindweed_cli.imaging.images import Image, size_of
@@ -72,12 +72,8 @@ class Extent:
         end = np.ceil(target.max(axis=0) + 1).clip(0, self.size).astype(int)
         part = canvas[start[1] : end[1], start[0] : end[0]]
         if part.size:
-            source = _corners(size_of(bgra)) - 0.5
-            warp = cv2.getPerspectiveTransform(source.astype(np.float32), (target - start).astype(np.float32))
-            warped = cv2.warpPerspective(bgra, warp, size_of(part))
-            part[:] = cv2.copyTo(
-                cv2.cvtColor(warped, cv2.COLOR_BGRA2BGR), (warped[..., 3] > 250).view(np.uint8), part.copy()
-            )
+            warped = cv2.warpPerspective(bgra, _warp(size_of(bgra), target - start), size_of(part))
+            np.copyto(part, warped[..., :3], where=warped[..., 3:] > 250)
 
     def areas(self, label: str, colour: str, shapes: Geometry, opacity: int) -> MapLayer:
         """Draw polygons with a solid edge, and an opacity inside from 0 to 255."""
@@ -100,6 +96,13 @@ class Extent:
             cv2.circle(layer, centre, radius, (255,), 2 if radius > 4 << _SHIFT else cv2.FILLED, shift=_SHIFT)
         return _layer(label, colour, layer)
 
+    def cells(self, label: str, colour: str, is_marked: Flags, corners: Floats) -> MapLayer:
+        """Draw a grid, given its corners as for `paste`."""
+        warp = _warp(size_of(is_marked), self._pixels(corners))
+        return _layer(
+            label, colour, cv2.warpPerspective(is_marked * np.uint8(110), warp, self.size, flags=cv2.INTER_NEAREST)
+        )
+
     def _pixels(self, points: Floats) -> Floats:
         return (points - (self.west, self.north)) / (self.pixel_m, -self.pixel_m) - 0.5
 
@@ -116,6 +119,10 @@ def decode(data: bytes) -> Image:
 
 def _corners(size: Size) -> Floats:
     return np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float64) * size
+
+
+def _warp(size: Size, target: Floats) -> Image:
+    return cv2.getPerspectiveTransform((_corners(size) - 0.5).astype(np.float32), target.astype(np.float32))
 
 
 def _layer(label: str, colour: str, opacity: Image) -> MapLayer:

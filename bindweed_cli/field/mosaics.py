@@ -62,7 +62,8 @@ class Mosaic(GeoImage):
                     yield pixels, has_data
 
     def _stored(self, file: Any, window: Window, size: Size) -> tuple[Image, Flags] | None:
-        if not any(stored_blocks(file, window)):
+        # Only tiles are asked for: GDAL splits a large strip into rows, which have no offset of their own.
+        if file.block_shapes[0][1] < file.width and not any(stored_blocks(file, window)):
             return None
         left, top, right, bottom = window
         spans, has_data = ((top, bottom), (left, right)), np.ones(size[::-1], bool)

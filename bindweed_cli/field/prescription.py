@@ -1,8 +1,8 @@
 """The prescription: a survey turned into a Shapefile, ISOXML and a page."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -11,10 +11,10 @@ import shapely
 
 from bindweed_cli.core.errors import notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.field.geometry import WGS84, polygons, reproject
-from bindweed_cli.field.isoxml import Grid, treated_cells, write_task
+from bindweed_cli.field.geometry import WGS84, Geometry, polygons, reproject
+from bindweed_cli.field.grids import Grid, plan_grid, write_task
 from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent, decode
-from bindweed_cli.field.survey_files import Gallery, read_facts, read_pictures
+from bindweed_cli.field.survey_files import Gallery, Sample, Summary, read_gallery, read_summary
 from bindweed_cli.field.vectors import write_features
 from bindweed_cli.field.zones import Zones, plan_zones
 from bindweed_cli.imaging.images import encode_jpeg
@@ -23,22 +23,27 @@ from bindweed_cli.reports import pages
 SHAPEFILE = "prescription.shp"
 _M2_PER_HA = 10_000
 _TITLES = {
-    "field_ha": "Field, less exclusions (ha)",
-    "unseen_ha": "Not seen, so treated (ha)",
-    "unexplained_ha": "Unexplained vegetation, so treated (ha)",
+    "field_ha": "Field, less exclusions",
+    "unseen_ha": "Not seen, so treated",
+    "unexplained_ha": "Unexplained vegetation, so treated",
     "weeds": "Weeds in the survey",
-    "buffer_m": "Buffer (m)",
-    "rate_l_per_ha": "Rate (L/ha)",
-    "treated_ha": "Shapefile: area treated (ha)",
-    "tank_l": "Shapefile: tank volume (L)",
+    "weeds_excluded": "Weeds on excluded ground, not treated",
+    "weeds_outside": "Weeds outside the field, not treated",
+    "buffer_m": "Buffer",
+    "rate_l_per_ha": "Rate",
+    "treated_ha": "Shapefile: area treated",
+    "tank_l": "Shapefile: tank volume",
     "saving": "Shapefile: saving on the whole field",
-    "grid_treated_ha": "ISOXML: area treated (ha)",
-    "grid_tank_l": "ISOXML: tank volume (L)",
+    "grid_cell_m": "ISOXML: cell",
+    "grid_treated_ha": "ISOXML: area treated",
+    "grid_tank_l": "ISOXML: tank volume",
     "grid_saving": "ISOXML: saving on the whole field",
-    "grid_weeds_left": "ISOXML: weeds in border cells, untreated",
-    "position_lost_l_per_ha": "Rate when the position is lost (L/ha)",
-    "out_of_field_l_per_ha": "Rate outside the field (L/ha)",
+    "grid_weeds_left": "ISOXML: weeds in cells that touch excluded ground",
+    "position_lost_l_per_ha": "Rate when the position is lost",
+    "out_of_field_l_per_ha": "Rate outside the field",
 }
+_UNITS = {"_l_per_ha": "L/ha", "_ha": "ha", "_l": "L", "_m": "m"}  # by the end of a figure's key
+_SMALLER_UNITS = {"ha": ("m2", _M2_PER_HA), "L": ("mL", 1000)}
 
 
 @dataclass(frozen=True)
@@ -48,33 +53,40 @@ class PrescriptionSettings:
     rate: float  # L/ha
     exclusions: Sequence[Path] = ()
     buffer_m: float | None = None  # the survey's position error
-    cell_m: float = 0.5
+    cell_m: float | None = None  # 0.5, or less where that reaches weeds beside excluded ground
     lost_rate: float | None = None  # the rate, but 0 if any ground is excluded
 
 
 def prescribe(survey: Path, out: Path, settings: PrescriptionSettings) -> dict[str, float]:
-    """Write the spray map for a survey's folder, and return its figures."""
-    folder, facts = OutputFolder(out, "prescribe"), read_facts(survey)
-    buffer_m = facts.position_error_m if settings.buffer_m is None else settings.buffer_m
-    zones = plan_zones(survey, facts, settings.boundary, settings.exclusions, settings.classes, buffer_m)
-    if facts.unexplained_m2 is None:
-        notes.warning(f"{survey} was made without a check for vegetation that the model missed. Survey again for one.")
+    """Write the spray map for a survey's folder, and return its figures. Its doubts go to the log and the page."""
+    folder, summary = OutputFolder(out, "prescribe"), read_summary(survey)
+    buffer_m = summary.position_error_m if settings.buffer_m is None else settings.buffer_m
+    zones = plan_zones(survey, summary, settings.boundary, settings.exclusions, settings.classes, buffer_m)
     lost_rate = settings.lost_rate
     if lost_rate is None:  # a sprayer that is lost may be over a ditch
         lost_rate = settings.rate if zones.field.excluded.is_empty else 0
-    grid = treated_cells(zones, settings.cell_m)
-    figures = _figures(zones, grid, settings) | {"position_lost_l_per_ha": lost_rate, "out_of_field_l_per_ha": 0}
-    if figures["grid_weeds_left"]:
-        notes.warning(
-            f"The ISOXML grid leaves {plural(int(figures['grid_weeds_left']), 'weed')} untreated, in cells that touch "
-            "excluded ground or lie mostly outside the field. A smaller --cell reaches closer."
-        )
-    page = _page(zones, read_pictures(survey), figures, settings)
-    with folder.drafts() as drafts:
-        write_task(drafts, replace(grid, rates=grid.rates * settings.rate), zones.field, lost_rate)
-        _write_shapefile(drafts / SHAPEFILE, zones, settings.rate)
-        (drafts / pages.REPORT).write_bytes(page)
+    grid = plan_grid(zones, settings.cell_m)
+    figures = _figures(zones, grid, settings.rate) | {"buffer_m": buffer_m, "position_lost_l_per_ha": lost_rate}
+    doubts = [summary.verdict, *summary.doubts, *_doubts(zones, grid, summary)]
+    for doubt in doubts:
+        notes.warning(doubt)
+    page = _page(zones, grid, read_gallery(survey), figures, doubts, settings.classes)
+    with folder.staging() as staging:
+        write_task(staging, grid, zones.field, settings.rate, lost_rate)
+        _write_shapefile(staging / SHAPEFILE, zones, settings.rate)
+        (staging / pages.REPORT).write_bytes(page)
     return figures
+
+
+def _doubts(zones: Zones, grid: Grid, summary: Summary) -> Iterator[str]:
+    if grid.weeds_left:
+        yield f"ISOXML leaves {plural(grid.weeds_left, 'weed')} untreated, in cells that touch excluded ground."
+    if zones.field.others:
+        yield f"Not treated, since the survey saw little or none of it: {some_of(zones.field.others, 10)}."
+    crops = [name.casefold() for name in summary.names if name not in summary.weeds]
+    left = zones.plants.classes[~zones.plants.is_sprayed & ~np.isin(zones.plants.classes, crops)].tolist()
+    if left:
+        yield f"Not sprayed: {plural(len(left), 'plant')} of class {some_of(sorted(set(left)))}. --spray names more."
 
 
 def _write_shapefile(path: Path, zones: Zones, rate: float) -> None:
@@ -86,64 +98,88 @@ def _write_shapefile(path: Path, zones: Zones, rate: float) -> None:
     write_features(path, np.append(treated, spared), "Polygon", {"rate": rates})
 
 
-def _figures(zones: Zones, grid: Grid, settings: PrescriptionSettings) -> dict[str, float]:
-    allowed = zones.field.allowed
-    shapely.prepare(allowed)
+def _figures(zones: Zones, grid: Grid, rate: float) -> dict[str, float]:
+    field, weeds = zones.field, int(zones.plants.is_sprayed.sum())
+    inside = len(zones.weeds_in(field.outline))
     figures = {
-        "field_ha": allowed.area / _M2_PER_HA,
+        "field_ha": field.allowed.area / _M2_PER_HA,
         "unseen_ha": zones.unseen.area / _M2_PER_HA,
         "unexplained_ha": shapely.area(zones.unexplained).sum() / _M2_PER_HA,
-        "weeds": len(zones.weeds.shapes),
-        "buffer_m": zones.buffer_m,
-        "rate_l_per_ha": settings.rate,
+        "weeds": weeds,
+        "weeds_excluded": inside - len(zones.weeds_in(field.allowed)),
+        "weeds_outside": weeds - inside,
+        "rate_l_per_ha": rate,
+        "out_of_field_l_per_ha": 0,
+        "grid_cell_m": grid.cell_m,
+        "grid_weeds_left": grid.weeds_left,
     }
-    for prefix, area in (("", zones.treated.area), ("grid_", int(grid.rates.sum()) * settings.cell_m**2)):
-        figures |= {
-            f"{prefix}treated_ha": area / _M2_PER_HA,
-            f"{prefix}tank_l": area / _M2_PER_HA * settings.rate,
-            f"{prefix}saving": max(0, 1 - area / allowed.area),
-        }
-    weeds = zones.weeds.points
-    weeds = reproject(weeds[shapely.contains_xy(allowed, weeds)], zones.field.place.crs, WGS84)
-    return figures | {"grid_weeds_left": int(np.count_nonzero(grid.rates_at(weeds) == 0))}
+    for prefix, area in (("", zones.treated.area), ("grid_", int(grid.is_treated.sum()) * grid.cell_m**2)):
+        figures[f"{prefix}treated_ha"] = area / _M2_PER_HA
+        figures[f"{prefix}tank_l"] = area / _M2_PER_HA * rate
+        figures[f"{prefix}saving"] = max(0, 1 - area / field.allowed.area)
+    return figures
 
 
 def figure_rows(figures: dict[str, float]) -> list[tuple[str, str]]:
-    def text(key: str, value: float) -> str:
-        if key.endswith("saving"):
-            return f"{math.floor(value * 100 + 1e-6)}%"  # 100% must mean that nothing is treated
-        return f"{value:,.0f}" if value >= 1000 else np.format_float_positional(value, 4, fractional=False, trim="-")
-
-    return [(_TITLES[key], text(key, value)) for key, value in figures.items()]
+    return [(title, _with_unit(key, figures[key])) for key, title in _TITLES.items()]
 
 
-def _page(zones: Zones, pictures: Gallery | None, figures: dict[str, float], settings: PrescriptionSettings) -> bytes:
-    field, extent = zones.field, Extent.around(zones.field.outline)
-    canvas = extent.blank()
-    if pictures:
-        imagery = cv2.cvtColor(decode(pictures.imagery), cv2.COLOR_BGR2BGRA)
-        extent.paste(canvas, imagery, reproject(np.array(pictures.corners), WGS84, field.place.crs))
+def _with_unit(key: str, value: float) -> str:
+    if key.endswith("saving"):
+        return f"{math.floor(value * 100 + 1e-6)}%"  # 100% must mean that nothing is treated
+    unit = next((unit for ending, unit in _UNITS.items() if key.endswith(ending)), "")
+    if value < 1 and unit in _SMALLER_UNITS:
+        unit, factor = _SMALLER_UNITS[unit]
+        value *= factor
+    number = f"{value:,.0f}" if value >= 100 else f"{round(value, 3):.3g}"
+    return f"{number} {unit}".strip()
+
+
+def _page(
+    zones: Zones,
+    grid: Grid,
+    gallery: Gallery | None,
+    figures: dict[str, float],
+    doubts: list[str],
+    classes: Sequence[str],
+) -> bytes:
+    field, plants, extent = zones.field, zones.plants, Extent.around(zones.field.outline)
+    canvas, albums, patches = extent.blank(), {}, []
+
+    def still_marked(samples: list[Sample], shapes: Geometry) -> list[Sample]:
+        """Leave out what was deleted or renamed in a GIS."""
+        located = [one for one in samples if one.centre]
+        centres = field.place.metres(shapely.points(np.reshape([one.centre for one in located], (-1, 2))))
+        return [located[index] for index in np.unique(shapely.STRtree(shapes).query(centres, "dwithin", 0.001)[0])]
+
+    if gallery:
+        imagery = cv2.cvtColor(decode(gallery.imagery), cv2.COLOR_BGR2BGRA)
+        extent.paste(canvas, imagery, reproject(np.array(gallery.corners), WGS84, field.place.crs))
+        for name, samples in gallery.plants.items():
+            albums[name] = still_marked(samples, plants.shapes[plants.classes == name.casefold()])
+        patches = still_marked(gallery.unexplained, shapely.envelope(zones.unexplained))
     areas = (
-        ("treated", "#e0199f", zones.treated, 90),
+        ("treated by the Shapefile", "#e0199f", zones.treated, 90),
         ("not seen, so treated", "#5a4a78", zones.unseen, 110),
         ("unexplained vegetation, so treated", UNEXPLAINED_COLOUR, zones.unexplained, 70),
         ("excluded", "#1f5fe0", field.excluded.intersection(field.outline), 120),
         ("boundary", "#1c2420", field.outline, 0),
     )
-    plants = (
-        ("other plants", CROP_COLOURS[0], zones.others),
-        (some_of(settings.classes), WEED_COLOURS[0], zones.weeds),
-    )
-    layers = [extent.areas(*area) for area in areas if shapely.area(area[2]).sum()]
-    layers += [extent.plants(label, colour, one.points, one.radii) for label, colour, one in plants if len(one.radii)]
-    sprayed = {name.casefold() for name in settings.classes}
+    corners = reproject(grid.corners, WGS84, field.place.crs)
+    layers = [extent.cells("treated by the ISOXML grid", "#ff9d00", grid.is_treated, corners)]
+    layers += [extent.areas(*area) for area in areas if shapely.area(area[2]).sum()]
+    for label, colours, shown in (
+        ("other plants", CROP_COLOURS, ~plants.is_sprayed),
+        (some_of(classes), WEED_COLOURS, plants.is_sprayed),
+    ):
+        if shown.any():
+            layers.append(extent.plants(label, colours[0], plants.points[shown], plants.radii[shown]))
     return pages.render(
         "prescription.html",
         figures=figure_rows(figures),
-        cell_m=settings.cell_m,
+        doubts=doubts,
         extent=extent,
-        imagery=encode_jpeg(canvas, 80),
         layers=layers,
-        pictures=pictures,
-        weeds=[name for name in pictures.plants if name.casefold() in sprayed] if pictures else [],
+        gallery=Gallery(encode_jpeg(canvas, 80), [], albums, patches),
+        weeds=[name for name in albums if name.casefold() in map(str.casefold, classes)],
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
+import cv2
 import numpy as np
 import rasterio.features
 import shapely
@@ -14,12 +15,14 @@ from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.detect.tiling import Tiling, Window
 from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.geometry import Geometry
-from bindweed_cli.imaging.images import Image
+from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
+from bindweed_cli.imaging.usable import why_unusable
 from bindweed_cli.model.record import Record
 
 _MOST_ENLARGEMENT = 4
 _NEAR_ENOUGH = 0.05  # resampling by less would only blur
+_PART = 512  # network pixels: a tile is judged in parts of about a photo's size
 _OVERLAP = 0.25  # of the network's side; a larger plant is joined from its parts
 
 
@@ -32,7 +35,10 @@ class Tile:
 
     def read(self, *, needs_colour: bool = True) -> tuple[Image, Flags] | None:
         """Return BGR bytes, and which of them show ground. None if none do."""
-        return self.image.read(self.window, self.size)
+        read = self.image.read(self.window, self.size)
+        if read:
+            clear_unusable(read[1], read[0], needs_colour=needs_colour)
+        return read if read and read[1].any() else None
 
     def to_image(self, size: Size) -> Affine:
         """Return the transform from a grid of this size over the tile to the image's pixels."""
@@ -46,6 +52,13 @@ class Tile:
         if part.is_empty:
             return np.zeros(size[::-1], bool)
         return rasterio.features.geometry_mask([part], size[::-1], self.to_image(size), invert=True)
+
+    def outlines(self, is_marked: Flags) -> list[Geometry]:
+        """Return the marked cells of a grid over the tile, as polygons in the image's pixels."""
+        shapes = rasterio.features.shapes(
+            is_marked.view(np.uint8), is_marked, transform=self.to_image(size_of(is_marked))
+        )
+        return [shapely.geometry.shape(one) for one, _ in shapes]
 
     @property
     def pixel_m2(self) -> float:
@@ -70,7 +83,7 @@ class Tiles:
             start = ((lowest - overlap / scale) // unit * unit).round().clip(0, end - 1).astype(int)
             end = np.ceil(highest + overlap / scale).clip(start + 1, end).astype(int)
         tiling = Tiling.over(tuple((end - start).tolist()), float(scale.max()), record, overlap)
-        return Tiles(image, tiling, tuple(start.tolist()), scale)
+        return Tiles(image, replace(tiling, one_class=True), tuple(start.tolist()), scale)
 
     def __iter__(self) -> Iterator[Tile]:
         cores = product(_core_spans(self.tiling.rows), _core_spans(self.tiling.columns))
@@ -84,6 +97,28 @@ class Tiles:
         """Join each tile's boxes, in its own fractions, into the image's: every plant once, and whole."""
         boxes = self.tiling.merge(found)
         return replace(boxes, xyxy=(boxes.pixels(*self.tiling.size) + self.origin * 2) / (self.image.size * 2))
+
+
+def clear_unusable(is_seen: Flags, pixels: Image, *, needs_colour: bool) -> str | None:
+    """Unmark the parts of a picture that show no usable ground, and return the reason for one of them."""
+    reason = None
+    for seen, part in _parts(is_seen, pixels):
+        # Empty pixels take the ground's mean colour, so that their edge adds no texture and no hue.
+        filled = part if seen.all() else np.where(seen[..., None], part, part[seen].mean(axis=0).astype(np.uint8))
+        if why := why_unusable(filled, needs_colour=needs_colour):
+            seen[:], reason = False, why
+    return reason
+
+
+def _parts(is_seen: Flags, pixels: Image) -> Iterator[tuple[Flags, Image]]:
+    """Crop to the seen pixels and halve, until the parts are small. They are views, not copies."""
+    left, top, width, height = cv2.boundingRect(is_seen.view(np.uint8))
+    seen, part = (one[top : top + height, left : left + width] for one in (is_seen, pixels))
+    if max(width, height) > 1.5 * _PART:
+        for half in zip(*(np.array_split(one, 2, axis=int(width > height)) for one in (seen, part)), strict=True):
+            yield from _parts(*half)
+    elif width:
+        yield seen, part
 
 
 def _core_spans(spans: Sequence[tuple[int, int]]) -> list[tuple[float, float]]:

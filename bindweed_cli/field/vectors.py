@@ -1,23 +1,42 @@
-"""Vector files, as a GIS saves them. Every feature is read whole, or named in an error."""
+"""Vector files, alone or in folders and archives. All that they hold is read, or named in an error."""
 
+import os
+import re
 import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pyogrio
 import shapely
+from defusedxml import ElementTree
 from pyproj.exceptions import ProjError
 
+from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Flags
-from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import read_json
+from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.files import read_bytes, read_json
+from bindweed_cli.datasets.archives import unpacked
 from bindweed_cli.field.geometry import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
+from bindweed_cli.field.xml_forms import Row, isoxml_rows, kml_rows
 
-_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".fgb", ".zip")
-_FARTHEST_KM = 50
-_KM_PER_DEGREE = 111.2
+_ARCHIVES, _XML, _JSON = (".zip", ".kmz"), (".kml", ".xml"), (".geojson", ".json")
+_SUFFIXES = (*_JSON, ".shp", ".gpkg", ".fgb", *_XML, *_ARCHIVES)
+_SIDECARS = (".dbf", ".shx", ".prj", ".cpg", ".qpj", ".qix", ".sbn", ".sbx", ".fix")
+# What holds no shapes: the system's own files, notes, pictures, styles, metadata and ISOXML's grids and logs.
+_NO_SHAPES = re.compile(
+    r"\._.*|\.ds_store|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?|linklist\.xml"
+    r"|.*\.(pdf|png|jpe?g|gif|qml|qmd|sld|xsl|shp\.xml)|(grd|tlg)\d+\.(bin|xml)",
+    re.IGNORECASE,
+)
+_COORDINATE_TAGS = ("coordinates", "coord", "Model", "GroundOverlay", "PNT")
+_UNREADABLE = "has coordinates that are missing or cannot be read. Draw it again, or delete it."
+_MOST_FILES = 10_000
+_FARTHEST_KM, _KM_PER_DEGREE = 50, 111.2
 
 
 @dataclass(frozen=True)
@@ -27,16 +46,16 @@ class Features:
     title: str  # the file, and the layer if it has several
     shapes: Geometry
     columns: dict[str, Any]
+    are_obstacles: bool = False  # the file says so
 
-    def column(self, name: str) -> Any:
-        """Return an attribute in any letter case, or None."""
-        return next((values for key, values in self.columns.items() if key.lower() == name), None)
+    def column(self, name: str, default: Any = None) -> Any:
+        """Return an attribute in any letter case."""
+        return next((values for key, values in self.columns.items() if key.lower() == name), default)
 
     def describe(self, index: int) -> str:
-        names = self.column("name")
-        return f"{self.title}: feature {index + 1}" + (
-            f" ({names[index]})" if names is not None and names[index] else ""
-        )
+        values = [self.columns[key][index] for key in sorted(self.columns, key=lambda key: "nam" not in key.lower())]
+        texts = [value for value in values if isinstance(value, str) and value]
+        return f"{self.title}: feature {index + 1}" + (f" ({some_of(texts)})" if texts else "")
 
     def refuse(self, is_faulty: Flags, fault: str) -> None:
         """Stop at the first faulty feature."""
@@ -53,67 +72,144 @@ class Features:
         kilometres = np.abs(offsets) * (np.cos(np.radians(field.latitude)), 1) * _KM_PER_DEGREE
         self.refuse(
             (kilometres > _FARTHEST_KM).any(axis=(1, 2)),
-            f"reaches over {_FARTHEST_KM} km from the field. Check its corners, with longitude first, or clip it.",
+            f"reaches over {_FARTHEST_KM} km from the survey. Check its corners, with longitude first, or clip it.",
         )
 
 
 def read_layers(path: Path) -> list[Features]:
-    """Return the layers that hold features. A KML has one for each folder."""
-    if not path.is_file():
+    """Return the layers that hold features, of a file and of every file that it holds or links to."""
+    if not path.exists():
         raise BindweedError(f"{path}: no such file.")
-    if path.suffix.lower() not in _SUFFIXES:
-        raise BindweedError(f"{path} must be ISOXML, or one of {', '.join(_SUFFIXES)}.")
+    files, titles, layers, size = [path], {path: str(path)}, [], 0
+    for file in files:  # the list grows as containers are opened
+        size += file.stat().st_size
+        if len(files) > _MOST_FILES or size > limits.INDEX_BYTES:
+            raise BindweedError(f"{path} holds over {_MOST_FILES:,} files or 1 GB. Give only the field's own files.")
+        found, inner = _open(file, titles[file])
+        layers += [layer for layer in found if len(layer.shapes)]
+        for member in inner:
+            if member not in titles:
+                files.append(member)
+                titles[member] = f"{titles[file]}/{member.name}"
+    for layer in layers:
+        layer.refuse(shapely.get_num_coordinates(layer.shapes) == 0, _UNREADABLE)
+        is_placed = (np.abs(shapely.bounds(layer.shapes)) <= (180, 90, 180, 90)).all(axis=1)
+        layer.refuse(~is_placed, "lies outside its coordinate system. Save the file again with the right one.")
+    return layers
+
+
+def _open(path: Path, title: str) -> tuple[list[Features], list[Path]]:
+    """Return a file's own layers, and the files that it leads to."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return [], _members(path)
+    if suffix not in _SUFFIXES:
+        raise BindweedError(f"{title} may hold shapes, but is none of {', '.join(_SUFFIXES)}. Convert or remove it.")
+    if suffix in _ARCHIVES:
+        return [], _members(_unpacked(path, title))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            names = {index: name for index, (name, kind) in enumerate(pyogrio.list_layers(path)) if kind}
-            layers = [
-                _read_layer(path, index, f"{path}, layer {name}" if len(names) > 1 else str(path))
-                for index, name in names.items()
-            ]
+        return _read_xml(path, title) if suffix in _XML else (list(_read_with_gdal(path, title)), [])
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError):
-        raise BindweedError(
-            f"{path} is not a vector file that can be read. Save it again as GeoJSON or GeoPackage."
-        ) from None
-    return [layer for layer in layers if len(layer.shapes)]
-
-
-def _read_layer(path: Path, index: int, title: str) -> Features:
-    meta, _, stored, columns = pyogrio.raw.read(path, layer=index, force_2d=True)
-    if not meta["crs"]:
-        raise BindweedError(f"{title} has no coordinate system. A Shapefile needs its .prj beside it.")
-    try:
-        shapes = reproject_shape(shapely.from_wkb(stored, on_invalid="fix"), meta["crs"], WGS84)
+        cure = "Copy it with its .shx and .dbf" if suffix == ".shp" else "Save it again as GeoJSON or GeoPackage"
+        raise BindweedError(f"{title} is not a vector file that can be read. {cure}.") from None
     except (ProjError, shapely.GEOSException):
         raise BindweedError(f"{title} has coordinates that are tied to no place. Save it again in WGS 84.") from None
-    layer = Features(title, shapes, dict(zip(meta["fields"], columns, strict=True)))
-    corners = shapely.get_num_coordinates(shapes)
-    is_cut = corners == 0
-    if path.suffix.lower() in (".geojson", ".json"):
-        is_cut |= corners < _corners_in_geojson(path)
-    layer.refuse(is_cut, "has coordinates that are missing or cannot be read. Draw it again, or delete it.")
-    layer.refuse(
-        ~(np.abs(shapely.bounds(shapes)) <= (180, 90, 180, 90)).all(axis=1),
-        "lies outside its coordinate system. Save the file again with the right one.",
-    )
-    return layer
+    except (ParseError, LookupError, ValueError) as error:
+        raise BindweedError(f"{title} cannot be read: {error}. Export it again.") from None
 
 
-def _corners_in_geojson(path: Path) -> list[int] | int:
-    """Count each feature's corners as they are written, since GDAL leaves out in silence what it cannot read."""
-    document = read_json(path, dict[str, Any], "GeoJSON")
-    if str(document.get("type")).lower() != "featurecollection":
-        return _corners(document)
-    features = document.get("features") or []
-    for number, feature in enumerate(features, 1):
-        if not isinstance(feature, dict) or feature.get("type") != "Feature":
-            raise BindweedError(f'{path}: feature {number} lacks "type": "Feature". Save the file again from a GIS.')
-    return [_corners(feature) for feature in features]
+def _members(folder: Path) -> list[Path]:
+    files = [file for file in sorted(folder.iterdir()) if file.is_dir() or not _NO_SHAPES.fullmatch(file.name)]
+    shapefiles = {file.stem for file in files if file.suffix.lower() == ".shp"}
+    return [file for file in files if not (file.stem in shapefiles and file.suffix.lower() in _SIDECARS)]
+
+
+def _unpacked(path: Path, title: str) -> Path:
+    folder = unpacked(path)
+    with zipfile.ZipFile(path) as archive:
+        packed = [name for name in archive.namelist() if not _NO_SHAPES.fullmatch(re.split(r"[/\\]", name)[-1] or "._")]
+    if len(packed) != sum(not _NO_SHAPES.fullmatch(name) for _, _, names in os.walk(folder) for name in names):
+        raise BindweedError(f"{title} has members that are hidden or share a name. Unpack it, and pack what is needed.")
+    return folder
+
+
+def _read_xml(path: Path, title: str) -> tuple[list[Features], list[Path]]:
+    root = ElementTree.fromstring(read_bytes(path, limits.INDEX_BYTES))
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]  # KML has had several namespaces
+    if root.tag in ("ISO11783_TaskData", "XFC"):
+        links = [f"{link.get('A')}.XML" for link in root.iter("XFR")]
+        outlines, obstacles = isoxml_rows(root)
+        layers = [_layer(title, outlines), _layer(f"{title}, obstacles", obstacles, are_obstacles=True)]
+    elif path.suffix.lower() == ".kml":
+        links = [link.findtext("*/href", "").strip() for link in root.iter("NetworkLink")]
+        folders = [one for one in root.iter() if one.find("Placemark") is not None]
+        titles = [f"{title}, layer {one.findtext('name', '')}" if len(folders) > 1 else title for one in folders]
+        layers = [_layer(own, list(kml_rows(one))) for own, one in zip(titles, folders, strict=True)]
+    else:
+        raise BindweedError(f"{title} may hold shapes, but is not ISOXML. Convert or remove it.")
+    for element in root.iter():
+        if element.tag in _COORDINATE_TAGS and (len(element) or element.attrib or (element.text or "").strip()):
+            written = ElementTree.tostring(element, "unicode").strip()[:80]
+            raise BindweedError(f"{title} has a shape of unknown meaning: {written}. Redraw or delete it.")
+    return layers, [_linked(path, title, link) for link in links]
+
+
+def _layer(title: str, rows: Sequence[Row], *, are_obstacles: bool = False) -> Features:
+    keys = dict.fromkeys(key for _, attributes in rows for key in attributes)
+    columns = {key: np.array([attributes.get(key) for _, attributes in rows], object) for key in keys}
+    return Features(title, np.array([shape for shape, _ in rows], object), columns, are_obstacles)
+
+
+def _linked(path: Path, title: str, link: str) -> Path:
+    """Find a linked file in any letter case, in this file's folder or below it."""
+    for part in link.removeprefix("./").split("/"):
+        folder = path if path.is_dir() else path.parent
+        named = [one for one in folder.iterdir() if one.name.lower() == part.lower()]
+        if len(named) != 1:
+            raise BindweedError(f"{title} lacks {link}, to which it refers. Put a copy in it, or remove the link.")
+        path = named[0]
+    return path
+
+
+def _read_with_gdal(path: Path, title: str) -> Iterator[Features]:
+    """GDAL leaves out in silence what it cannot read, so its features and corners are counted against the file's."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        names = [name for name, kind in pyogrio.list_layers(path) if kind]
+        stored = [pyogrio.raw.read(path, layer=name, force_2d=True) for name in names]
+    if not names:
+        raise ValueError("it has no layer of shapes")
+    for name, (meta, _, geometries, columns) in zip(names, stored, strict=True):
+        own = f"{title}, layer {name}" if len(names) > 1 else title
+        own += "" if meta["crs"] else " (no .prj or other coordinate system, so read as degrees)"
+        shapes = reproject_shape(shapely.from_wkb(geometries, on_invalid="fix"), meta["crs"] or WGS84, WGS84)
+        layer = Features(own, shapes, dict(zip(meta["fields"], columns, strict=True)))
+        written = _corners_written(path, name)
+        if len(written) != len(shapes):
+            raise BindweedError(f"{own}: only {len(shapes)} of {len(written)} features can be read. Save it again.")
+        layer.refuse(shapely.get_num_coordinates(shapes) < written, _UNREADABLE)
+        yield layer
+
+
+def _corners_written(path: Path, layer: str) -> list[int]:
+    """Return how many corners each feature has at least, by the file itself."""
+    if path.suffix.lower() in _JSON:
+        document = read_json(path, dict[str, Any], "GeoJSON")
+        return [_corners(feature) for feature in document.get("features", [document]) or ()]
+    if path.suffix.lower() != ".shp":
+        return [1] * pyogrio.read_info(path, layer=layer, force_feature_count=True)["features"]
+    data, start, corners = read_bytes(path, limits.INDEX_BYTES), 100, []
+    while start + 12 <= len(data):  # a record's header holds its length in 16-bit words
+        is_polygon = data[start + 8] in (5, 15, 25)
+        corners.append(int.from_bytes(data[start + 48 : start + 52], "little") if is_polygon else 1)
+        start += 8 + 2 * int.from_bytes(data[start + 4 : start + 8], "big")
+    return corners
 
 
 def _corners(value: object) -> int:
     if isinstance(value, dict):
-        return _corners(value.get("coordinates") or value.get("geometries") or value.get("geometry"))
+        return sum(_corners(one) for key, one in value.items() if key not in ("properties", "attributes", "bbox"))
     if not isinstance(value, list) or not value:
         return 0
     return sum(map(_corners, value)) if isinstance(value[0], list | dict | None) else 1

@@ -1,10 +1,11 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
 from draw_scenes import draw_scene
-from field_samples import ground, plants, survey_call
+from field_samples import ground, plants, prescribe_call, survey_call
 from PIL.ExifTags import Base
 from pyproj import Geod
 
@@ -105,10 +106,14 @@ def test_a_photo_that_cannot_be_placed_is_refused_with_the_cause(tags, message):
         open_photo(drone_photo(**tags), None, None)
 
 
-def test_zeros_for_the_gimbal_get_one_note(bindweed):
+def test_a_surveys_doubts_reach_the_prescription(bindweed):
     zeros = {"GimbalYawDegree": 0, "GimbalPitchDegree": 0, "FlightYawDegree": 75}
-    told = bindweed(*survey_call(drone_photo("a.jpg", **zeros), drone_photo("b.jpg", **zeros), mm_per_pixel=16)).stderr
-    assert told.count("all zero in 2 photos") == 1
+    photos = [drone_photo(name, ground(600, 400, []), **zeros) for name in ("a.jpg", "b.jpg")]
+    surveyed = bindweed(*survey_call(*photos, mm_per_pixel=3.3, out="survey"))
+    prescribed = bindweed(*prescribe_call(boundary="survey/seen.geojson"))
+    pages = [Path(folder, "report.html").read_text() for folder in ("survey", "map")]
+    for text in (surveyed.stderr, prescribed.stderr, *pages):
+        assert text.count("all zero in 2 photos") == text.count("Nothing there is clearly green") == 1
 
 
 def test_real_cameras_tags(shared):
@@ -123,13 +128,17 @@ def test_plants_in_overlapping_photos_are_listed_once_despite_gps_error(bindweed
         rgb = draw_scene(np.random.default_rng(0), 1080, 400, [])[0][..., ::-1].copy()
         weeds = [(x, y) for x in range(20, 1080, 64) for y in (100, 300)]
     else:
-        rgb, weeds = ground(1080, 400, []), [(100, 100), (420, 300), (700, 52), (1004, 204)]
-    for x, y in weeds:
-        rgb[y - 4 : y + 4, x - 4 : x + 4] = (0, 255, 0)
+        weeds = [(100, 100), (420, 300), (700, 52), (1004, 204)]
+
+    def view(left):
+        """Without texture to go by, each photo has soil of its own."""
+        own = rgb if is_textured else ground(1080, 400, [], seed=left)
+        for x, y in weeds:
+            own[y - 4 : y + 4, x - 4 : x + 4] = (0, 255, 0)
+        return own[:, left : left + 600]
+
     photos = [
-        drone_photo(
-            f"{left}.jpg", rgb[:, left : left + 600], left / 200 + error, RelativeAltitude=3, GimbalYawDegree=yaw
-        )
+        drone_photo(f"{left}.jpg", view(left), left / 200 + error, RelativeAltitude=3, GimbalYawDegree=yaw)
         for left, error, yaw in ((0, 0, 0), (240, 0.45, 4), (480, -0.1, -2))
     ]
     assert bindweed.json(*survey_call(*photos, mm_per_pixel=5))["counts"]["weed"] == len(weeds)

@@ -92,6 +92,13 @@ def test_five_described_bands_of_a_real_field_give_the_plants_of_its_rgb(bindwee
     assert (plants("rgb") == plants("bgr")).all()
 
 
+@pytest.mark.parametrize("compress", ["deflate", "lzw"])
+def test_a_tall_mosaic_in_one_strip_is_read_to_its_end(bindweed, compress):
+    weeds = np.array([(100, y) for y in (100, 2604, 5004)])
+    bindweed(*survey_call(geotiff(ground(256, 5120, weeds), compress=compress, blockysize=5120)))
+    assert_at_pixels(weeds, *UTM)
+
+
 JPEG = {"compress": "jpeg", "photometric": "ycbcr", "tiled": True, "blockxsize": 64, "blockysize": 48}
 
 

@@ -1,6 +1,8 @@
-import shutil
+import base64
+import re
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pyogrio
 import pytest
@@ -21,7 +23,7 @@ from samples import ROOT, write
 
 from bindweed_cli.field.boundaries import Field
 from bindweed_cli.field.geometry import Local
-from bindweed_cli.field.isoxml import GRID_FILE, Grid, write_task
+from bindweed_cli.field.grids import GRID_FILE, Grid, write_task
 
 FIELD = shapely.box(0, 0, 40, 20)
 
@@ -59,8 +61,8 @@ def test_zones_are_buffered_then_clipped_and_unseen_ground_is_treated(bindweed):
 
 
 def test_the_lost_and_outside_rates_are_printed_and_written(bindweed):
-    printed = [line.split() for line in bindweed(*prescribe_call()).stdout.splitlines()]
-    assert [(words[4], words[-1]) for words in printed[-2:]] == [("is", "200"), ("(L/ha)", "0")]
+    printed = " ".join(bindweed(*prescribe_call()).stdout.split())
+    assert printed.endswith("position is lost 200 L/ha Rate outside the field 0 L/ha")
     task = read_task()[0]
     rates = {zone.code: zone.process_data_variables[0].process_data_value for zone in task.treatment_zones}
     assert (rates[task.position_lost_treatment_zone_code], rates[task.out_of_field_treatment_zone_code]) == (
@@ -71,9 +73,9 @@ def test_the_lost_and_outside_rates_are_printed_and_written(bindweed):
 
 def test_the_grid_starts_in_the_south_west(tmp_path):
     field = Field(Local(3, 51), FIELD, shapely.Polygon())
-    write_task(tmp_path, Grid(3, 51, 1e-5, 1e-5, np.array([[200, 0, 0], [0, 0, 100.0]])), field, 0)
-    assert np.fromfile(GRID_FILE, "<i4").tolist() == [2_000_000, 0, 0, 0, 0, 1_000_000]
-    assert read_task(".")[2].tolist() == [[2_000_000, 0, 0], [0, 0, 1_000_000]]
+    write_task(tmp_path, Grid(3, 51, 1e-5, 1e-5, 1, np.array([[1, 0, 0], [0, 1, 1]], bool), 0), field, 200, 0)
+    assert np.fromfile(GRID_FILE, "<i4").tolist() == [2_000_000, 0, 0, 0, 2_000_000, 2_000_000]
+    assert read_task(".")[2].tolist() == [[2_000_000, 0, 0], [0, 2_000_000, 2_000_000]]
 
 
 def test_a_survey_corrected_in_a_gis(bindweed):
@@ -84,7 +86,7 @@ def test_a_survey_corrected_in_a_gis(bindweed):
         (shapely.Point(3, 3), {"class": "weed", "radius_m": None}),
         (shapely.Point(7, 3), {"class": "dock"}),
     )
-    assert "added class dock" in bindweed(*prescribe_call("--buffer", 0.2)).stderr
+    assert "1 plant of class dock" in bindweed(*prescribe_call("--buffer", 0.2)).stderr
     assert treated().contains(shapely.MultiPoint([(10.5, 12), (13.5, 12), (3.15, 3)]))
     geojson("survey/plants.geojson", (shapely.Point(3, 3), {"class": None}))
     assert "has no class" in bindweed.error(*prescribe_call())
@@ -139,10 +141,45 @@ def test_the_lost_rate_can_be_set(bindweed):
     assert rates[task.position_lost_treatment_zone_code] == 750_000
 
 
-def test_a_weed_that_the_grid_cannot_reach_is_counted(bindweed):
-    ditch = geojson("ditch.geojson", (shapely.box(15, 9.85, 25, 12), {}))
-    assert "leaves 1 weed untreated" in bindweed(*prescribe_call("--exclude", ditch)).stderr
-    assert treated().contains(shapely.Point(20, 9.8))
+def rate_at(*points):
+    cells, values = grid_cells()
+    return [values[in_degrees(shapely.Point(point)).within(cells)].item() / 10_000 for point in points]
+
+
+def test_the_grid_reaches_weeds_at_the_fields_edge_and_beside_excluded_ground(bindweed):
+    weeds = [(20.05, 19.93), (8, 8.05)]
+    write_survey([(shapely.Point(weed), "weed") for weed in weeds], FIELD.buffer(1))
+    geojson("field.geojson", (shapely.Polygon([(0, 0), (20.1, 0), (20.1, 20.05), (0, 15)]), {}))
+    assert bindweed.json(*prescribe_call())["grid_cell_m"] == 0.5
+    assert rate_at(*weeds) == [200, 200]
+    ditch = shapely.box(5, 8.3, 15, 9)
+    call = prescribe_call("--exclude", geojson("ditch.geojson", (ditch, {})))
+    assert bindweed.json(*call)["grid_weeds_left"] == 0
+    assert rate_at(*weeds) == [200, 200]
+    assert not in_degrees(ditch).intersects(grid_cells()[0][grid_cells()[1] > 0]).any()
+    assert "leaves 1 weed untreated" in bindweed(*call, "--cell", 0.5).stderr
+
+
+def test_the_page_shows_what_each_file_sprays(bindweed):
+    ditch = geojson("ditch.geojson", (shapely.box(4, 4, 6, 6), {}))
+    figures = bindweed.json(*prescribe_call("--exclude", ditch, "--cell", 3))
+    assert (figures["weeds"], figures["weeds_excluded"], figures["weeds_outside"]) == (4, 1, 1)
+    page = Path("map/report.html").read_text()
+    assert re.search(r"Field, less exclusions</td><td>79\d m2", page)
+
+    def drawn(label):
+        png = base64.b64decode(re.search(f'alt="{label}" src="data:image/png;base64,([^"]+)', page)[1])
+        return cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED)[..., 3] > 0
+
+    grid, zones = drawn("treated by the ISOXML grid"), drawn("treated by the Shapefile")
+    assert grid.sum() / zones.sum() == pytest.approx(figures["grid_treated_ha"] / figures["treated_ha"], rel=0.03)
+    assert (grid & zones).sum() > 0.8 * zones.sum()
+
+
+def test_weeds_of_a_class_that_is_not_sprayed_are_named(bindweed):
+    plants = [(shapely.Point(5, 5), name) for name in ("beet", "weed", "dock")]
+    write_survey(plants, FIELD, bindweed_survey=3, names=["beet", "weed", "dock"], weeds=["weed", "dock"])
+    assert "Not sprayed: 1 plant of class dock." in bindweed(*prescribe_call()).stderr
 
 
 @pytest.mark.parametrize(
@@ -155,13 +192,24 @@ def test_a_weed_with_no_true_place_is_named(bindweed, geometry, message):
     assert message in bindweed.error(*prescribe_call())
 
 
-def test_a_survey_in_format_1_gives_the_map_that_it_gave_then(bindweed):
-    shutil.copytree(ROOT / "tests/stored/survey-1", "old")
-    call = prescribe_call("--buffer", 0.02, survey="old", boundary="old/seen.geojson")
-    figures = bindweed.json(*call)
-    then = {"weeds": 2, "field_ha": 3.325335e-05, "unseen_ha": 0, "treated_ha": 8.425085e-06, "grid_tank_l": 0.005}
-    assert {key: figures[key] for key in then} == pytest.approx(then, rel=1e-4)
+def test_a_survey_in_format_1_opens_but_calls_no_ground_clean(bindweed):
+    old = ROOT / "tests/stored/survey-1"
+    call = prescribe_call("--buffer", 0.02, survey=old, boundary=old / "seen.geojson")
+    expected = {"weeds": 2, "field_ha": 3.325335e-05, "unseen_ha": 0, "treated_ha": 3.325335e-05}
+    assert {key: bindweed.json(*call)[key] for key in expected} == pytest.approx(expected, rel=1e-4)
     assert "without a check for vegetation" in bindweed(*call).stderr
+
+
+def test_a_survey_in_format_2_gives_the_map_that_it_gave_then(bindweed):
+    old = ROOT / "tests/stored/survey-2"
+    figures = bindweed.json(*prescribe_call("--buffer", 0.02, survey=old, boundary=old / "seen.geojson"))
+    then = {"weeds": 2, "field_ha": 7.683765e-06, "unexplained_ha": 7.683725e-08, "treated_ha": 1.662082e-06}
+    assert {key: figures[key] for key in then} == pytest.approx(then, rel=1e-4)
+
+
+def test_a_format_2_survey_that_saw_nothing_green_may_have_been_blind(bindweed):
+    write_survey([], FIELD, vegetation_m2=0)
+    assert bindweed.json(*prescribe_call())["saving"] == pytest.approx(0, abs=1e-6)
 
 
 def winds_round(ring, points):

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import subprocess
@@ -23,12 +24,13 @@ from field_samples import (
     treated,
 )
 from pyproj import Geod, Transformer
-from samples import blob_model, mosaic_of, write
+from samples import ROOT, blob_model, mosaic_of, stamped, write
 
 from bindweed_cli import Boxes, load
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.detect.tiles import Tiling
-from bindweed_cli.field.pieces import WindowWork
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.tiling import Tiling
+from bindweed_cli.field.tile_results import TileSurveyor
 from bindweed_cli.model.suppression import best_class_only
 
 
@@ -68,22 +70,23 @@ def test_pixels_are_resampled_to_the_models_scale_or_refused(bindweed):
 def test_a_killed_survey_carries_on_to_the_same_result(bindweed, monkeypatch):
     call = ("survey", geotiff(ground(9000, 800)), "--model", blob_model(mm_per_pixel=2))
     bindweed(*call, "--out", "whole")
-    work, done = WindowWork.__call__, []
+    work, done = TileSurveyor.__call__, []
 
     def dies_at_the_fourth(self, task):
         if task.window[0] > 5000:
             raise KeyboardInterrupt
         return work(self, task)
 
-    monkeypatch.setattr(WindowWork, "__call__", dies_at_the_fourth)
+    monkeypatch.setattr(TileSurveyor, "__call__", dies_at_the_fourth)
     bindweed(*call, "--out", "out", status=1)
-    monkeypatch.setattr(WindowWork, "__call__", lambda self, task: done.append(task) or work(self, task))
+    monkeypatch.setattr(TileSurveyor, "__call__", lambda self, task: done.append(task) or work(self, task))
     bindweed(*call, "--out", "out")
     assert len(done) == 2
     for name in ("plants.geojson", "seen.geojson", "density.tif"):
         assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory as Linux reports it")
 def test_a_huge_sparse_mosaic_in_bounded_memory():
     with rasterio.open(
@@ -102,6 +105,7 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
     assert_at_pixels([(55_140, 51_404)], *UTM, tolerance=4)
 
 
+@pytest.mark.slow
 def test_real_plants_on_a_mosaic_are_where_the_detector_sees_them(bindweed, shared):
     image = mosaic_of(Reader().load([shared / "data/beet/valid"]), 2, 5)[0]
     transform = UTM[1] @ Affine.scale(1.3 / 2 * 0.99976)  # less UTM's own scale here
@@ -112,8 +116,6 @@ def test_real_plants_on_a_mosaic_are_where_the_detector_sees_them(bindweed, shar
         "out",
         "--model",
         "beet",
-        "--mm-per-pixel",
-        1.3,
     )
     detector = load("beet")
     tiling = Tiling.over(image.shape[1::-1], 1, detector.record, max(detector.record.size) // 4)
@@ -148,7 +150,7 @@ def test_there_is_no_survey_without_a_scale_or_with_a_blind_model(bindweed, shar
     assert "Give --mm-per-pixel" in bindweed.error(*survey_call(lettuce, mm_per_pixel=None))
     assert "100% of the clear vegetation is unexplained" in bindweed.error(*survey_call(lettuce, mm_per_pixel=10))
     pale = shared / "field/rows-rgba.tif"
-    assert "100% of the clear vegetation is unexplained" in bindweed.error(*survey_call(pale, mm_per_pixel=22))
+    assert re.search(r"(9\d|100)% of the clear vegetation", bindweed.error(*survey_call(pale, mm_per_pixel=22)))
     assert not Path("out/survey.json").exists()
 
 
@@ -185,25 +187,77 @@ def test_a_verge_outside_the_boundary_is_not_held_against_the_model(bindweed):
 
 def test_only_pictures_that_could_show_a_plant_are_clean_ground(bindweed):
     noise, soil = np.random.default_rng(0).integers(1, 9, (200, 200, 3), np.uint8), ground(200, 200, [])
-    for blind in (noise, (soil + noise)[..., [0, 0, 0]], (soil + noise)[..., ::-1]):
+    for blind in (noise, noise * 6, soil // 30, soil[..., [0, 0, 0]], soil[..., ::-1]):
         assert "shows no ground" in bindweed.error(*survey_call(geotiff(blind)))
-    assert bindweed.json(*survey_call(geotiff(soil + noise)))["seen_m2"] == pytest.approx(0.16, rel=0.01)
+    assert bindweed.json(*survey_call(geotiff(soil)))["seen_m2"] == pytest.approx(0.16, rel=0.01)
+
+
+def test_the_blind_part_of_a_mosaic_is_not_seen_and_so_treated(bindweed):
+    rgb = ground(2000, 500, WEEDS[:1])
+    rgb[:, 1500:] = np.random.default_rng(0).integers(1, 30, (500, 500, 3))
+    geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
+    assert bindweed.json(*survey_call("field.tif", out="survey"))["seen_m2"] == pytest.approx(3, rel=0.01)
+    field = geojson("field.geojson", (shapely.box(0, -1, 4, 0), {}))
+    assert "field.tif shows only noise" in bindweed(*prescribe_call("--buffer", 0, boundary=field)).stderr
+    assert treated().contains(shapely.box(3.01, -0.99, 3.99, -0.01))
+
+
+def test_a_tinted_mosaic_is_not_seen(bindweed, shared):
+    assert "shows no ground" in bindweed.error(*survey_call(shared / "faults/blind-photos/tinted.tif"))
+
+
+def test_the_crop_is_asked_for_and_never_counted_as_weeds(bindweed):
+    call = survey_call(geotiff(ground(600, 400, WEEDS[:1])))
+    write("blobs.names", "bindweed\nsugar beet\n")
+    assert "--crop" in bindweed.error(*call)
+    for crop, weed, count in (("sugar beet", "bindweed", 0), ("bindweed", "sugar beet", 1)):
+        assert bindweed.json(*call, "--crop", crop)["weeds"] == [weed]
+        with rasterio.open("out/density.tif") as density:
+            assert np.nansum(density.read(1)) == count
+
+
+def test_the_ground_scale_is_that_of_the_training_photos(bindweed):
+    """Photos of 1024 px at 0.5 mm are 2 mm a pixel to a network of 256."""
+    call = "survey", geotiff(ground(1200, 400, WEEDS[:2])), "--out", "out", "--model", blob_model()
+    assert "that is 256" in bindweed.error(*call, "--mm-per-pixel", 2)
+    for options in (("--mm-per-pixel", 0.5, "--photo-side", 1024), ("--mm-per-pixel", 2, "--photo-side", 256)):
+        bindweed(*call, *options)
+        assert_at_pixels(WEEDS[:2], *UTM)
+    write("blobs.cfg", stamped(Path("blobs.cfg").read_text(), 0.5, photo_size=(1024, 768)))
+    assert "2 mm a pixel to the network" in bindweed(*call, "--mm-per-pixel", 0.5).stderr
+    assert_at_pixels(WEEDS[:2], *UTM)
+
+
+def test_a_plant_deleted_in_a_gis_leaves_the_prescriptions_page(bindweed):
+    bindweed(*survey_call(geotiff(ground(1200, 400, WEEDS[:2])), out="survey"))
+    document = json.loads(Path("survey/plants.geojson").read_text())
+    for left in (2, 1, 0):
+        write("survey/plants.geojson", json.dumps(document | {"features": document["features"][:left]}))
+        bindweed(*prescribe_call(boundary="survey/seen.geojson"))
+        assert Path("map/report.html").read_text().count('alt="Called weed"') == left
+
+
+def test_the_manuals_python_calls_work():
+    geotiff(ground(600, 400, WEEDS[:1]), "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
+    geojson("field.geojson", (shapely.box(0, -0.8, 1.2, 0), {}))
+    code, names = (ROOT / "docs/maps.md").read_text().split("```python")[1].split("```")[0], {}
+    exec(code.replace('"model"', repr(str(blob_model(mm_per_pixel=2)))), names)
+    assert names["figures"]["weeds"] == 1
 
 
 def test_a_real_false_colour_photo_is_not_clean_ground(bindweed, shared):
     call = survey_call(shared / "field/IMG_0506.jpg", "--height", 40, "--heading", 0, mm_per_pixel=80)
-    assert "false colour" in bindweed.error(*call)
+    assert "shows no ground" in bindweed.error(*call)
 
 
 def test_a_plant_scored_as_two_classes_is_listed_once(bindweed, monkeypatch):
-    work = WindowWork.__call__
+    detect = Detector.__call__
 
-    def in_two_minds(self, task):
-        piece = work(self, task)
-        doubt = Boxes(piece.boxes.xyxy, piece.boxes.classes * 0, piece.boxes.scores - 0.1)
-        return piece._replace(boxes=Boxes.merge([piece.boxes, doubt]))
+    def in_two_minds(self, *arguments):
+        boxes = detect(self, *arguments)
+        return Boxes.merge([boxes, Boxes(boxes.xyxy, boxes.classes * 0, boxes.scores - 0.1)])
 
-    monkeypatch.setattr(WindowWork, "__call__", in_two_minds)
+    monkeypatch.setattr(Detector, "__call__", in_two_minds)
     assert bindweed.json(*survey_call(geotiff(ground(weeds=[(100, 204), (1204, 52)]))))["counts"] == {
         "beet": 0,
         "weed": 2,

@@ -14,12 +14,13 @@ from bindweed_cli import __version__
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.boundaries import Field
-from bindweed_cli.field.geometry import Geometry, polygons
+from bindweed_cli.field.geometry import WGS84, Geometry, polygons, reproject
 from bindweed_cli.field.zones import Zones
 
 TASK_FILE, GRID_FILE = "TASKDATA/TASKDATA.XML", "TASKDATA/GRD00001.bin"
 _UNITS_PER_L_PER_HA = 10_000  # mm³/m², the unit of data dictionary entry 1
 _MOST_CELLS = 100_000_000
+_USUAL_CELL_M, _FINEST_CELL_M, _MOST_REFINED_CELLS = 0.5, 0.03, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,29 @@ class Grid:
     south: float
     cell_east: float  # degrees
     cell_north: float
-    rates: Floats | Flags  # L/ha; the southern row first, west to east
+    cell_m: float
+    is_treated: Flags  # the southern row first, west to east
+    weeds_left: int  # in cells that touch excluded ground
 
-    def rates_at(self, degrees: Floats) -> Floats | Flags:
-        """Look up (n, 2) places within the grid."""
-        columns, rows = ((degrees - (self.west, self.south)) / (self.cell_east, self.cell_north)).astype(int).T
-        return self.rates[rows, columns]
+    @property
+    def corners(self) -> Floats:
+        """In WGS 84, starting with the first row's."""
+        span = np.multiply(self.is_treated.shape[::-1], (self.cell_east, self.cell_north))
+        return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * span + (self.west, self.south)
 
 
-def treated_cells(zones: Zones, cell_m: float) -> Grid:
-    """Mark the cells that touch a zone, have their centre in the field, and touch no exclusion."""
+def plan_grid(zones: Zones, cell_m: float | None) -> Grid:
+    """Without a cell's size, halve the usual one while that may reach more weeds beside excluded ground."""
+    grid = _grid(zones, cell_m or _USUAL_CELL_M)
+    while not cell_m and grid.weeds_left:
+        if grid.cell_m / 2 < _FINEST_CELL_M or 4 * grid.is_treated.size > _MOST_REFINED_CELLS:
+            break
+        grid = _grid(zones, grid.cell_m / 2)
+    return grid
+
+
+def _grid(zones: Zones, cell_m: float) -> Grid:
+    """Mark cells that hold a weed, or touch a zone and have their centre in the field, but touch no exclusion."""
     place = zones.field.place
     west, south, east, north = place.area_in_degrees(zones.field.outline).bounds
     west, south = (math.floor(value * 1e9) / 1e9 for value in (west, south))  # the schema allows nine decimals
@@ -55,14 +69,17 @@ def treated_cells(zones: Zones, cell_m: float) -> Grid:
         return rasterio.features.rasterize(parts, shape, transform=transform, all_touched=touching, dtype="uint8") > 0
 
     marked = cells(zones.treated, touching=True) & cells(zones.field.outline, touching=False)
+    weeds = reproject(zones.weeds_in(zones.field.allowed), place.crs, WGS84)
+    infested = tuple(((weeds - (west, south)) / (cell_east, cell_north)).astype(int).T[::-1])
+    marked[infested] = True
     # GDAL passes over a cell that an edge enters by less than a hundredth of its side.
     marked &= ~cells(zones.field.excluded.buffer(cell_m / 50), touching=True)
-    return Grid(west, south, cell_east, cell_north, marked)
+    return Grid(west, south, cell_east, cell_north, cell_m, marked, int(np.count_nonzero(~marked[infested])))
 
 
-def write_task(folder: Path, grid: Grid, field: Field, lost_rate: float) -> None:
+def write_task(folder: Path, grid: Grid, field: Field, rate: float, lost_rate: float) -> None:
     """Write the task. Outside the field, and by default, the rate is zero."""
-    values = (grid.rates * _UNITS_PER_L_PER_HA).round().astype("<i4")
+    values = (grid.is_treated * np.int32(round(rate * _UNITS_PER_L_PER_HA))).astype("<i4")
     maker = {"ManagementSoftwareManufacturer": "bindweed", "ManagementSoftwareVersion": __version__}
     root = Element("ISO11783_TaskData", maker, VersionMajor="3", VersionMinor="3", DataTransferOrigin="1")
     partfield = SubElement(root, "PFD", A="PFD1", C="bindweed field", D=str(round(field.allowed.area)))
@@ -73,8 +90,8 @@ def write_task(folder: Path, grid: Grid, field: Field, lost_rate: float) -> None
             for longitude, latitude in ring.coords:
                 SubElement(line, "PNT", A="2", C=f"{latitude:.9f}", D=f"{longitude:.9f}")
     task = SubElement(root, "TSK", A="TSK1", B="Spot spraying", E="PFD1", G="1", H="0", I="1", J="0")
-    for code, rate in enumerate((0, lost_rate)):
-        SubElement(SubElement(task, "TZN", A=str(code)), "PDV", A="0001", B=str(round(rate * _UNITS_PER_L_PER_HA)))
+    for code, own in enumerate((0, lost_rate)):
+        SubElement(SubElement(task, "TZN", A=str(code)), "PDV", A="0001", B=str(round(own * _UNITS_PER_L_PER_HA)))
     SubElement(
         task, "GRD", A=f"{grid.south:.9f}", B=f"{grid.west:.9f}",
         C=f"{grid.cell_north:.18f}", D=f"{grid.cell_east:.18f}",
