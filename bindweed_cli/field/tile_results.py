@@ -19,6 +19,7 @@ from bindweed_cli.model.suppression import best_class_only
 FOLDER = ".tiles-3"  # the number is this format's version
 _CELL = 8  # network pixels: the grain of seen ground and of vegetation
 _SAMPLES_ACROSS = 64
+_BLUEST_SOIL = 1.15  # blue over green
 
 
 class TileResult(NamedTuple):
@@ -63,6 +64,9 @@ class TileSurveyor:
         cells = max(1, tile.size[0] // _CELL), max(1, tile.size[1] // _CELL)
         half = cv2.resize(pixels, (cells[0] * _CELL // 2, cells[1] * _CELL // 2))
         vegetation = cv2.resize(clear_vegetation(half, colours), cells, interpolation=cv2.INTER_AREA)
+        blue, green, _ = colours.mean(axis=0)
+        if not vegetation.any() and blue > _BLUEST_SOIL * green:  # no plant would be green in it
+            return TileResult(why_unusable="is in false colour")
         boxes = best_class_only(self.detector.at_size(tile.size)(pixels, self.threshold).clipped())
         scale = min(1, tile.pixel_m2**0.5 / self.thumbnail_pixel_m)
         small = max(1, round(tile.size[0] * scale)), max(1, round(tile.size[1] * scale))
