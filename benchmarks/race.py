@@ -10,10 +10,12 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 from inputs import BINDWEED, run
 
+OURS = "--init", "none", "--minutes", 5
 PEER = """
 import shutil
 from pathlib import Path
@@ -37,24 +39,18 @@ def main(data: Path, folder: Path, peers: Path) -> None:
     shutil.rmtree(folder / "ours", ignore_errors=True)
     calls = [
         [peers / "ultralytics/bin/python", "-c", PEER],
-        [BINDWEED, "train", "set", "--init", "none", "--minutes", 5, "--out", "ours"],
+        [BINDWEED, "train", "set", *OURS, "--out", "ours"],
     ]
+    pinned = [("taskset", "-c", core, *call) for core, call in zip(cycle(sorted(os.sched_getaffinity(0))), calls)]
     with ThreadPoolExecutor() as pool:
-        costs = list(
-            pool.map(
-                lambda core, call: run("taskset", "-c", core, *call, cwd=folder), sorted(os.sched_getaffinity(0)), calls
-            )
-        )
+        costs = list(pool.map(lambda call: run(*call, cwd=folder), pinned))
     print("| Trained from scratch | Minutes | mAP50 | beet | weed |\n|---|---|---|---|---|")
     for name, cost, source in zip(
         ("YOLO11n", "bindweed"), costs, (("--pred", "peer/found/labels"), ("--model", "ours")), strict=True
     ):
         scores = json.loads(run(BINDWEED, "map", "--gt", "set", *source, "--json", cwd=folder).output)
-        print(
-            f"| {name} | {cost.seconds / 60:.1f} | {scores['map']:.3f} | "
-            + " | ".join(f"{one['ap']:.3f}" for one in scores["classes"])
-            + " |"
-        )
+        aps = [f"{one:.3f}" for one in (scores["map"], *(each["ap"] for each in scores["classes"]))]
+        print(f"| {name} | {cost.seconds / 60:.1f} | {' | '.join(aps)} |")
 
 
 if __name__ == "__main__":
