@@ -7,7 +7,7 @@ from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell
 from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.outputs import replace_own
+from bindweed_cli.core.outputs import OutputFile
 from bindweed_cli.darknet.architectures import PAPER_ANCHORS, PAPER_SIDE, format_anchors
 from bindweed_cli.darknet.cfg import encode_cfg
 from bindweed_cli.darknet.network import read_network
@@ -51,6 +51,9 @@ def command(
     Example:
       bindweed anchors photos/ --write field.cfg --plot anchors.png
     """
+    if cfg and not cfg.exists():
+        raise BindweedError(f"{cfg} does not exist. Make it first: bindweed cfg --arch proposed --classes N -o {cfg}")
+    plot_file = OutputFile(plot, "anchors") if plot else None
     network = read_network(cfg) if cfg else None
     if network:
         network.require_heads()
@@ -69,12 +72,11 @@ def command(
     papers = np.array(PAPER_ANCHORS) * size / PAPER_SIDE
     found, paper = average_iou(sizes, anchors), average_iou(sizes, papers)
     rewritten = with_anchors(network, anchors) if network else ""
-    if plot:
+    if plot_file:
         from bindweed_cli.reports import charts
 
         classes = dataset.labels.classes[~dataset.labels.crowd]
-        chart = charts.anchors_chart(sizes, classes, dataset.names, np.array(anchors), found)
-        replace_own(plot, chart, charts.SIGNATURE)
+        plot_file.write(charts.anchors_chart(sizes, classes, dataset.names, np.array(anchors), found))
     if cfg:
         write_whole(cfg.resolve(), encode_cfg(rewritten))
         tell(f"Wrote the anchors to {cfg}. Weights trained with the old ones need training again.")

@@ -1,6 +1,8 @@
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -8,15 +10,14 @@ import numpy as np
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
 from bindweed_cli.core.errors import plural, some_of
-from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.outputs import OutputFolder, may_draw
+from bindweed_cli.core.outputs import OutputFile, OutputFolder
 from bindweed_cli.datasets.checking import check, sample_sheet
 from bindweed_cli.datasets.dataset import Dataset, Fault
+from bindweed_cli.datasets.formats.points import points_of
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.outlining import outlined
 from bindweed_cli.datasets.splitting import split
-from bindweed_cli.datasets.writing import FORMS, claim_names, splits_to_copy, write_splits
-from bindweed_cli.imaging.photo_files import ANNOTATED
+from bindweed_cli.datasets.writing import FORMS, set_files, splits_to_copy, write_splits
 
 _SHOWN_PER_KIND = 10
 _out = click.option("--out", required=True, type=options.PATH, metavar="DIR")
@@ -32,14 +33,15 @@ def command() -> None:
     """
 
 
-def _balance(splits: dict[str, Dataset]) -> dict[str, dict[str, object]]:
+def _balance(splits: dict[str, Dataset]) -> dict[str, dict[str, Any]]:
     return {
         name: {
             "photos": len(one.photos),
-            "empty": len(one.photos) - len(np.unique(one.labels.photos)),
+            "empty": sum(photo.is_boxed for photo in one.photos) - len(np.unique(one.labels.photos)),
             "unlabelled": len(one.unlabelled),
             "boxes": dict(zip(one.names, one.class_counts.tolist(), strict=True)),
         }
+        | ({"points": Counter(point.name for point in points_of(one, [""] * len(one.photos)))} if one.points else {})
         for name, one in splits.items()
     }
 
@@ -51,6 +53,8 @@ def _print_balance(splits: dict[str, Dataset]) -> None:
     for index, name in enumerate(next(iter(splits.values())).names):
         counts = [(one.class_counts[index], max(1, len(one.labels))) for one in splits.values()]
         rows.append([name, *(f"{count} ({count / total:.0%})" for count, total in counts)])
+    for name in dict.fromkeys(name for column in columns for name in column.get("points", {})):
+        rows.append([f"{name} points", *(column.get("points", {}).get(name, 0) for column in columns)])
     print_table(["", *splits], rows)
 
 
@@ -71,13 +75,18 @@ def _print_faults(splits: dict[str, Dataset], faults: list[Fault]) -> None:
 
 @command.command("check")
 @options.datasets
-@options.size("Boxes too small for a network of this size are reported.", "608", network=False)
-@click.option("--sheet", type=options.PATH, default="samples.jpg", help="Draw some photos with their labels here.")
-@click.option("--labels-only", is_flag=True, help="Open no photo, and draw no sheet.")
+@options.size("Report the boxes that are too small for a network of this size.", network=False)
+@click.option("--sheet", type=options.PATH, metavar="JPG", help="Draw some photos with their labels in this file.")
+@click.option("--labels-only", is_flag=True, help="Check the labels without opening the photos.")
 @options.reader
 @options.as_json
 def check_(
-    datasets: tuple[Path, ...], size: tuple[int, int], sheet: Path, labels_only: bool, reader: Reader, as_json: bool
+    datasets: tuple[Path, ...],
+    size: tuple[int, int] | None,
+    sheet: Path | None,
+    labels_only: bool,
+    reader: Reader,
+    as_json: bool,
 ) -> None:
     """Report a set's faults by file and line, its class balance, and leaks between its splits.
 
@@ -87,7 +96,8 @@ def check_(
     Example:
       bindweed data check photos/train photos/valid
     """
-    splits = reader.side_by_side(datasets)
+    sheet_file = OutputFile(sheet, "data-check") if sheet else None
+    splits = replace(reader, keeps_points=True).side_by_side(datasets)
     faults = check(splits, size, decode=not labels_only)
     names_files = list(dict.fromkeys(one.names_from for one in splits.values() if one.names_from))
     if names_files:
@@ -96,9 +106,8 @@ def check_(
         print_json({"splits": _balance(splits), "faults": [fault._asdict() for fault in faults]})
     else:
         _print_faults(splits, faults)
-    picture = sample_sheet(splits, faults) if not labels_only and may_draw(sheet, ANNOTATED) else None
-    if picture:
-        write_whole(sheet, picture)
+    if sheet_file and (picture := sample_sheet(splits, faults)):
+        sheet_file.write(picture)
         tell(f"Drew some of the photos in {sheet}.")
     if any(fault.fatal for fault in faults):
         sys.exit(1)
@@ -111,7 +120,7 @@ def check_(
 @options.reader
 @options.as_json
 def convert(datasets: tuple[Path, ...], form: str, out: Path, reader: Reader, as_json: bool) -> None:
-    """Copy a set into another form. One set keeps its splits; several are joined.
+    """Copy a set into another format. One set keeps its splits; several are joined.
 
     \b
     Example:
@@ -152,7 +161,8 @@ def split_(
         raise click.UsageError("--valid and --test leave nothing for training.")
     folder = OutputFolder(out, "data")
     shares = {name: share for name, share in (("train", 1 - valid - test), ("valid", valid), ("test", test)) if share}
-    _write(split(reader.load(datasets).with_pixels(), shares, seed), form, folder, as_json)
+    dataset = replace(reader, keeps_points=True).load(datasets).with_pixels()
+    _write(split(dataset, shares, seed), form, folder, as_json)
 
 
 @command.command("outline")
@@ -174,7 +184,7 @@ def outline(
     """
     folder = OutputFolder(out, "data")
     splits = splits_to_copy(datasets, reader)
-    claim_names(splits, form, folder)  # before minutes of work
+    folder.claim(set_files(splits, form, folder.path))  # before minutes of work
     splits = outlined(splits, model, device, lambda jobs: with_progress(jobs, len(jobs), "Outlining"))
     _write(splits, form, folder, as_json)
 
@@ -185,4 +195,4 @@ def _write(splits: dict[str, Dataset], form: str, out: OutputFolder, as_json: bo
         print_json({"splits": _balance(splits)})
     else:
         _print_balance(splits)
-    tell(f"Wrote {out.path}, in {form} form.")
+    tell(f"Wrote {out.path}, in {form} format.")

@@ -1,17 +1,20 @@
 """Class names: their files, and numbers that stand in where there are none."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, some_of
-from bindweed_cli.core.files import StrPath, composed, read_text
+from bindweed_cli.core.files import StrPath, composed, read_ends, read_text
 
 Names = tuple[str, ...]
 PREDICTED_NAMES = "predictions.names"
-NAMES_ENDINGS = (".names", ".labels", "classes.txt")
+_NAMES_ENDINGS = (".names", ".labels", os.sep + "classes.txt")
+_VAGUE_ENDINGS = (os.sep + "labels.txt", os.sep + "class_names.txt")  # as makesense and LabelMe call it
+_NO_NAMES = re.compile(rb"\A\s*\Z|\d[\s,]+[\d.]+[\s,]+[\d.]|\.(?:jpe?g|png)", re.IGNORECASE)  # but boxes or paths
 
 
 def numbered(count: int) -> Names:
@@ -42,13 +45,16 @@ def format_names(names: Names) -> str:
     return "".join(f"{name}\n" for name in names)
 
 
-def is_names_file(name: str) -> bool:
-    return name == "classes.txt" or (name.endswith((".names", ".labels")) and name[0] != ".")
+def names_files_among(paths: Sequence[str]) -> list[Path]:
+    """Pick out the names files. One with a vague name counts only alone, and if it lists no boxes or photos."""
+    named = [path for path in paths if (os.sep + path).lower().endswith((*_NAMES_ENDINGS, *_VAGUE_ENDINGS))]
+    sure = [path for path in named if (os.sep + path).lower().endswith(_NAMES_ENDINGS)]
+    return list(map(Path, sure or [path for path in named if not _NO_NAMES.search(read_ends(path, 1024))]))
 
 
 def names_files_in(folder: Path) -> list[Path]:
     listed = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []
-    return sorted(folder / name for name in listed if name.endswith(NAMES_ENDINGS) and is_names_file(name))
+    return names_files_among(sorted(os.sep.join((str(folder), name)) for name in listed if name[0] != "."))
 
 
 def names_in(folder: Path) -> Names | None:

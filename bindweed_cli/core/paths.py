@@ -25,7 +25,7 @@ class PathIndex:
         self._by_ending: dict[Parts, list[str]] = {}
         self._searched: set[Parts] = set()
         for path in dict.fromkeys(paths):
-            self._by_ending.setdefault(_parts(os.path.basename(path))[-1:], []).append(path)
+            self._by_ending.setdefault((photo_key(path),), []).append(path)
 
     def closest(self, written: str) -> list[str]:
         """Return the paths of this name whose folders agree longest, from the end. Several are a tie."""
@@ -74,6 +74,11 @@ def match_listed(written: Sequence[str], photos: Mapping[str, str]) -> list[list
         return [photo for photo in found if len(_parts(photos[photo])) <= agreeing]
 
     return list(map(meant, written, paths))
+
+
+def photo_key(path: str) -> str:
+    """Return what a photo's name has in common with every other way to write it."""
+    return _parts(os.path.basename(path))[-1]
 
 
 def _parts(path: str) -> Parts:

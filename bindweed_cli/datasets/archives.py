@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import struct
 import tempfile
 import zipfile
 import zlib
@@ -11,8 +12,9 @@ from pathlib import Path
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.datasets.formats.table import ARCHIVES
 
-_UTF8_FLAG = 0x800
+_UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
 
 
 def unpacked(path: Path) -> Path:
@@ -40,13 +42,33 @@ def _unpacked(path: Path, size: int, changed: int) -> Path:
                 raise BindweedError(f"{path} unpacks to {total:,} bytes, past the limit for its size. Unpack it first.")
             if total > shutil.disk_usage(scratch).free:
                 raise BindweedError(f"{path} does not fit in {tempfile.gettempdir()}. Unpack it elsewhere first.")
-            for member in members:
-                if not member.flag_bits & _UTF8_FLAG:  # macOS and Linux store their own bytes without saying so
-                    member.filename = os.fsdecode(member.filename.encode("cp437", "replace"))
-                member.filename = member.filename.replace("\\", "/")
-                archive.extract(member, folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+            written = set()
+            for member in (one for one in members if not one.is_dir()):
+                member.filename = _name_of(member).replace("\\", "/")
+                if member.filename.lower().endswith(ARCHIVES) and "__MACOSX" not in member.filename:
+                    raise BindweedError(f"{path} holds another archive, {member.filename}. Unpack them first.")
+                file = os.stat(archive.extract(member, folder)).st_ino
+                if file in written and not member.is_dir():
+                    raise BindweedError(f"{path} holds two files called {member.filename}. Pack it again.")
+                written.add(file)
+    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError):
         raise BindweedError(f"{path} is cut short or damaged. Copy it again from its source.") from None
     except (RuntimeError, NotImplementedError):
         raise BindweedError(f"{path} has a password or a rare compression. Unpack it first.") from None
     return folder
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Windows stores a name in its code page, and WinRAR adds it in UTF-8. Unix stores UTF-8 without saying so."""
+    if member.flag_bits & _UTF8_FLAG:
+        return member.filename
+    extra = member.extra
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        if kind == _UNICODE_PATH and length > 5:
+            return extra[9 : 4 + length].decode()  # after a version and a checksum
+        extra = extra[4 + length :]
+    try:
+        return member.orig_filename.encode("cp437").decode()
+    except UnicodeDecodeError:
+        return member.orig_filename

@@ -3,43 +3,53 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Floats
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.boxes import Floats, area, intersection
+from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.parallel import in_streams
-from bindweed_cli.datasets.dataset import UNKNOWN, Dataset, Fault, Photo
+from bindweed_cli.datasets.dataset import UNKNOWN, Dataset, Fault
 from bindweed_cli.datasets.manifest import photos_shown
-from bindweed_cli.datasets.mask_checks import mask_file_faults, outline_faults
-from bindweed_cli.datasets.masks import read_mask
+from bindweed_cli.datasets.masks import read_mask, read_mask_file
+from bindweed_cli.datasets.outlines import extent
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.datasets.pairs import overlapping_pairs
-from bindweed_cli.datasets.vetting import without_labels
+from bindweed_cli.datasets.vetting import faults_of
 from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail, tinted
 from bindweed_cli.imaging.images import Image, is_grey, read_reduced, read_small, size_of
 from bindweed_cli.imaging.photo_files import Size, check_not_annotated
+from bindweed_cli.imaging.vegetation import pixel_boxes
 
 _SAME_BOX = 0.9
 _SMALLEST_SIDE = 8  # network pixels: one cell of the finest grid
+_STRAY_SHARE = 0.25  # boxes are drawn loosely, so a few leaf tips outside them are no fault
 
 
-def check(splits: Mapping[str, Dataset], size: Size, *, decode: bool = True) -> list[Fault]:
-    """Check each split, and the splits against each other; errors come first. Without `decode`, no photo is opened."""
-    faults, readable = list(_missing_labels(splits)), {}
+def check(splits: Mapping[str, Dataset], size: Size | None = None, *, decode: bool = True) -> list[Fault]:
+    """Check each split, and the splits against each other; errors come first.
+
+    With a network's `size`, report the boxes that are too small for it. Without `decode`, open no photo.
+    """
+    faults, readable = faults_of(list(splits.values())), {}
+    if not any(len(one.labels) or len(one.points) for one in splits.values()) and not any(one.fatal for one in faults):
+        faults.append(Fault("no labels", next(iter(splits.values())).source, 0, "it has not one box or point."))
     for name, dataset in splits.items():
-        faults += [*dataset.faults, *_unpaired(dataset), *_duplicate_boxes(dataset), *outline_faults(dataset)]
+        faults += [*_unpaired(dataset), *_duplicate_boxes(dataset), *_outline_faults(dataset)]
         sizes = np.ones((len(dataset.photos), 2))
         if decode:
-            opened = list(in_streams(_opened, dataset.photos))
-            faults += [fault for _, found in opened for fault in found] + mask_file_faults(dataset)
+            opened = list(in_streams(partial(_opened, dataset), range(len(dataset.photos))))
+            faults += [fault for _, found in opened for fault in found]
             sizes = np.reshape([photo_size or (1, 1) for photo_size, _ in opened], (-1, 2))
             readable[name] = [photo.path for photo, (known, _) in zip(dataset.photos, opened, strict=True) if known]
-        faults += _small_boxes(dataset, sizes * (np.array(size) / sizes).min(axis=1, keepdims=True), size)
+            if dataset.photos and not dataset.has_photos:
+                faults.append(Fault("no photos", dataset.source, 0, "it has labels, but none of their photos."))
+        if size:
+            faults += _small_boxes(dataset, sizes * (np.array(size) / sizes).min(axis=1, keepdims=True), size)
     if len(splits) > 1:
-        faults += _synthetic_leaks(splits)
-        faults += _near_duplicates(readable)
-    return sorted(faults, key=lambda fault: (not fault.fatal, fault.kind, fault.path, fault.line))
+        faults += [*_synthetic_leaks(splits), *_near_duplicates(readable)]
+    return sorted(set(faults), key=lambda fault: (not fault.fatal, fault.kind, fault.path, fault.line, fault.message))
 
 
 def sample_sheet(splits: Mapping[str, Dataset], faults: Sequence[Fault]) -> bytes | None:
@@ -66,18 +76,6 @@ def _sample(dataset: Dataset, index: int) -> Image:
     return thumbnail(image, dataset.labels.of_photo(index), dataset.names)
 
 
-def _missing_labels(splits: Mapping[str, Dataset]) -> Iterator[Fault]:
-    """A test split often comes without its labels, and training never reads it."""
-    has_boxes = any(len(dataset.labels) for dataset in splits.values())
-    for name, dataset in splits.items():
-        if any(fault.fatal for fault in dataset.faults):
-            continue
-        if not dataset.photos:
-            yield without_labels(dataset)._replace(fatal=name != "test" or not has_boxes)
-        elif not has_boxes:
-            yield Fault("no labels", dataset.source, 0, "it has label files, but not one box.")
-
-
 def _unpaired(dataset: Dataset) -> Iterator[Fault]:
     for photo in dataset.unlabelled:
         yield Fault("unlabelled photo", photo.path, 0, "it has no label file, so it is left out.", False)
@@ -86,8 +84,9 @@ def _unpaired(dataset: Dataset) -> Iterator[Fault]:
             yield Fault("orphan labels", photo.label_path, 0, f"{os.path.basename(photo.path)} is missing.", False)
 
 
-def _opened(photo: Photo) -> tuple[Size | None, list[Fault]]:
+def _opened(dataset: Dataset, index: int) -> tuple[Size | None, list[Fault]]:
     """Return the size of a photo that can be used, and its faults."""
+    photo = dataset.photos[index]
     if not photo.exists:
         return None, []
     kind = "unreadable photo"
@@ -98,7 +97,7 @@ def _opened(photo: Photo) -> tuple[Size | None, list[Fault]]:
         check_not_annotated(photo.path, header)
     except BindweedError as error:
         return None, [Fault.of(kind, photo.path, error)]
-    faults = []
+    faults = list(_mask_faults(dataset, index))
     if is_grey(pixels):
         faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
     if header.bits not in (8, 16):
@@ -116,6 +115,46 @@ def _duplicate_boxes(dataset: Dataset) -> Iterator[Fault]:
         which = f"line {labels.lines[twin]}" if labels.lines[twin] else "an earlier one"
         other_class = ", with another class" * bool(labels.classes[row] != labels.classes[twin])
         yield dataset.fault("duplicate box", labels, row, f"the box repeats {which}{other_class}.", fatal=False)
+
+
+def _outline_faults(dataset: Dataset) -> Iterator[Fault]:
+    labels = dataset.labels
+    outlined = labels[labels.outlines.astype(bool)]
+    extents = np.reshape([extent(outline) for outline in outlined.outlines], (-1, 4)).clip(0, 1)
+    is_astray = intersection(extents, outlined.xyxy) < (1 - _STRAY_SHARE) * area(extents)
+    for row in np.flatnonzero(is_astray | (area(extents) <= 0)).tolist():
+        yield dataset.fault("mask and box differ", outlined, row, "an outline does not lie in its box.", fatal=False)
+    if dataset.has_masks:
+        bare = np.bincount(labels.photos[~labels.outlines.astype(bool)], minlength=len(dataset.photos))
+        for photo, count in zip(dataset.photos, bare.tolist(), strict=True):
+            if count and not photo.mask:
+                message = f"it has no mask, and {plural(count, 'box')} without an outline."
+                yield Fault("no mask", photo.path, 0, message, False)
+
+
+def _mask_faults(dataset: Dataset, index: int) -> Iterator[Fault]:
+    photo, labels = dataset.photos[index], dataset.labels.of_photo(index)
+    if not photo.mask:
+        return
+    path = photo.mask.path
+    try:
+        mask = read_mask_file(photo)
+    except BindweedError as error:
+        yield Fault.of("bad mask", path, error)
+        return
+    unboxed = mask.copy()
+    for row, (left, top, right, bottom) in enumerate(pixel_boxes(labels, mask)):
+        is_own = mask[top:bottom, left:right] == labels.classes[row] + 1
+        unboxed[top:bottom, left:right][is_own] = 0
+        if not is_own.any():
+            message = f"{path} has no {dataset.names[labels.classes[row]]} in this box."
+            yield dataset.fault("mask and box differ", labels, row, message, fatal=False)
+    whole, stray = (np.bincount(one[one > 0], minlength=UNKNOWN + 1)[1:UNKNOWN] for one in (mask, unboxed))
+    for class_id in np.flatnonzero(stray > _STRAY_SHARE * whole):
+        message = (
+            f"{stray[class_id] / whole[class_id]:.0%} of its {dataset.names[class_id]} is in no box of that class."
+        )
+        yield Fault("mask and box differ", path, 0, message, False)
 
 
 def _small_boxes(dataset: Dataset, fitted: Floats, size: Size) -> Iterator[Fault]:

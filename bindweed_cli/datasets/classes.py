@@ -1,5 +1,7 @@
 """Renaming classes, and joining sets by class name."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -7,7 +9,6 @@ import numpy as np
 
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.names import Names, are_numbered
-from bindweed_cli.datasets.class_advice import class_map_advice
 from bindweed_cli.datasets.dataset import SOIL, UNKNOWN, Annotations, Dataset, Points
 
 ClassMap = Mapping[str, str | None]
@@ -67,9 +68,36 @@ def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
     if strange:
         raise BindweedError(
             f"{dataset.source} has the class {some_of(strange)}, but {owner} has {some_of(names, 8)}. "
-            + class_map_advice(dataset, names)
+            + _advice(dataset, names)
         )
     return _with_names(dataset, dataset.names, names)
+
+
+def _advice(dataset: Dataset, names: Names) -> str:
+    """Give the --class-map options. Rename a class only where its name leaves no doubt."""
+    targets = {name: _counterpart(name, names) for name in dataset.names if name not in names}
+    start = "Add" if all(targets.values()) else "A class with nothing after its = is ignored; name one to keep it. Add"
+    if len(targets) == len(dataset.names) and not any(targets.values()):  # ignoring them all would leave nothing
+        target = next((name for name in names if "weed" in name.casefold()), names[0])
+        start, targets = f"Only you can tell which is which. If all are {target}, add", dict.fromkeys(targets, target)
+    pairs = [f"{old}={new}" for name, new in targets.items() for old in dataset.written_names.get(name, [name])]
+    return " ".join([start, *(f"--class-map {shlex.quote(pair)}" for pair in pairs)])
+
+
+def _counterpart(name: str, names: Names) -> str:
+    """Return the one class that `name` must mean: another spelling of it, or what its words say that it is."""
+    words = _words(name)
+    if "weed" in name.casefold():
+        kind = [other for other in names if _words(other) == ["weed"] and not {"no", "non", "not"} & set(words)]
+    else:
+        others = [other for other in names if "weed" not in other.casefold()]
+        kind = [one for one in others if "crop" in words[:1] or _words(one)[-len(words) :] == words]
+    same = [other for other in names if "".join(_words(other)) == "".join(words)]
+    return next((found[0] for found in (same, kind) if len(found) == 1), "")
+
+
+def _words(name: str) -> list[str]:
+    return [word.removesuffix("s") for word in re.findall(r"[^\W_]+", name.casefold())] or [name]
 
 
 def aligned(sets: Sequence[Dataset]) -> list[Dataset]:
@@ -94,6 +122,7 @@ def joined(sets: Sequence[Dataset]) -> Dataset:
         [fault for one in sets for fault in one.faults],
         names_from=sets[0].names_from,
         written_names={name: old for one in sets for name, old in one.written_names.items()},
+        split=sets[0].split if len({one.split for one in sets}) == 1 else "",
         points=Points.merge(
             [replace(one.points, photos=one.points.photos + start) for one, start in zip(sets, starts, strict=False)]
         ),

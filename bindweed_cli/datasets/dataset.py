@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.names import Names
-from bindweed_cli.imaging.photo_files import Size, read_header
+from bindweed_cli.imaging.photo_files import Header, Size, check_not_annotated, read_header
 
 UNKNOWN = 255
 """In a mask, a pixel whose class is not known."""
@@ -24,6 +24,10 @@ SOIL, SOIL_NAME = -1, "soil"
 """The class of a point that is on no plant, and its name in files."""
 OUTLINED_BY = "outlines.model-labelled"
 """Beside labels that cannot say so themselves, a file that names the model which drew the outlines."""
+UNFINISHED = "UNFINISHED.bindweed"
+"""A file that is in a set's folder while the set is being written."""
+WHOLE = "all"
+"""The one split of a set that has none."""
 
 
 class MaskFile(NamedTuple):
@@ -47,6 +51,13 @@ class Photo(NamedTuple):
         if self.stated_size or not self.exists:
             return self.stated_size
         return read_header(self.path).size
+
+    def header(self) -> Header:
+        """Read the header, and refuse a photo that cannot be learned from."""
+        header = read_header(self.path)
+        check_not_annotated(self.path, header)
+        self.check_upright(header.size)
+        return header
 
     def check_upright(self, size: Size) -> None:
         """Refuse labels that were drawn on the photo lying on its side."""
@@ -155,6 +166,12 @@ class Dataset:
     names_from: str = ""  # the file
     written_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each class was before renaming
     points: Points = field(default_factory=Points)
+    split: str = ""  # train, valid, test or WHOLE; empty where several were joined
+
+    @cached_property
+    def has_photos(self) -> bool:
+        """Tell whether any labelled photo exists."""
+        return any(photo.exists for photo in self.photos)
 
     @cached_property
     def class_counts(self) -> Ints:
@@ -203,10 +220,7 @@ class Dataset:
                 f"{self.source} has only points, which do not mark every plant. This needs boxes or masks."
             )
         kept = self.subset(np.array([photo.is_boxed for photo in self.photos])) if others else self
-        names = self.names
-        if len(self.points) and not self.names_from:  # the classes that only points brought come last
-            names = names[: self.labels.classes.max() + 1]
-        return replace(kept, names=names, unlabelled=self.unlabelled + others, points=Points())
+        return replace(kept, unlabelled=self.unlabelled + others, points=Points())
 
     def with_pixels(self) -> "Dataset":
         """Leave out labels whose photo is missing, for work that needs the pixels."""

@@ -1,15 +1,26 @@
 """What the files in and above a set say about its labels."""
 
+import math
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from bindweed_cli.core.errors import notes
-from bindweed_cli.core.names import agreed_names, names_files_in, read_names
-from bindweed_cli.datasets.lists import Declared, declared_in_yaml
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import read_text
+from bindweed_cli.core.names import Names, agreed_names, checked_names, names_files_in, read_names
 
 # How the lists that come with Darknet start: COCO's and VOC's.
 _STOCK_STARTS = (("person", "bicycle"), ("aeroplane", "bicycle"))
+
+
+class Declared(NamedTuple):
+    """What is said about labels outside their own files."""
+
+    names: Names = ()
+    source: str = ""  # of the names
+    keypoints: int | None = None  # how many values follow each box, if a YAML file was there to say
 
 
 def declared_near(place: Path, names_files: Sequence[Path], given: Declared) -> Declared:
@@ -22,7 +33,7 @@ def declared_near(place: Path, names_files: Sequence[Path], given: Declared) -> 
             found = _named_by(names_files_in(folder), is_own=folder in own)._replace(keypoints=found.keypoints)
         settings = next(filter(os.path.isfile, (folder / "data.yaml", folder / "dataset.yaml")), None)
         if settings and found.keypoints is None:
-            said = declared_in_yaml(settings)
+            said = declared_in_yaml(read_yaml(settings), settings)
             found = found._replace(keypoints=said.keypoints) if found.names else said
     return found
 
@@ -43,3 +54,35 @@ def label_folders(folder: Path) -> list[Path]:
     inside = [index for index, part in enumerate(parts) if part in ("images", "JPEGImages")]
     mirrored = [Path(*parts[:index], "labels", *parts[index + 1 :]) for index in inside[-1:]]
     return [folder for folder in mirrored if folder.is_dir()]
+
+
+def declared_in_yaml(settings: dict[str, object], path: Path) -> Declared:
+    shape = settings.get("kpt_shape", ["0"])
+    if not isinstance(shape, list) or not all(re.fullmatch("[0-9]{1,4}", str(side)) for side in shape):
+        raise BindweedError(f"{path}: `kpt_shape` must be the number of keypoints and their values, such as [1, 3].")
+    keypoints = math.prod(map(int, shape[:2]))
+    names = settings.get("names")
+    if names is None:
+        return Declared(keypoints=keypoints)
+    if isinstance(names, dict):
+        names = [names.get(str(index)) for index in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+        raise BindweedError(f"{path}: `names` must be a list, or names numbered from 0 without gaps.")
+    return Declared(checked_names(names, path), str(path), keypoints)
+
+
+def read_yaml(path: Path) -> dict[str, object]:
+    import yaml
+
+    try:
+        # BaseLoader builds only text, lists and dicts, so a class called `no` stays a name.
+        settings = yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f":{mark.line + 1}" if mark else ""
+        raise BindweedError(
+            f"{path}{line}: not valid YAML in UTF-8 ({getattr(error, 'problem', 'unreadable')})."
+        ) from None
+    if not isinstance(settings, dict) or not isinstance(settings.get("path") or "", str):
+        raise BindweedError(f"{path} is not a YOLO data.yaml: it needs `train` or `val`, and `names`.")
+    return settings

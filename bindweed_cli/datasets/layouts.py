@@ -1,18 +1,43 @@
-"""Where a set keeps its splits."""
+"""Where a set keeps its splits: in folders, in COCO files, or as a list, `.data` file or `data.yaml` says."""
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PureWindowsPath
 
+from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import walk
+from bindweed_cli.core.files import read_paths, walk
+from bindweed_cli.core.names import read_names
+from bindweed_cli.core.paths import PathFinder
+from bindweed_cli.darknet.data_file import DataFile
+from bindweed_cli.datasets.accounting import refuse_labels_outside
+from bindweed_cli.datasets.dataset import WHOLE
+from bindweed_cli.datasets.declarations import Declared, declared_in_yaml, read_yaml
 from bindweed_cli.datasets.formats.coco import is_coco
-from bindweed_cli.datasets.formats.yolo import pair_files
-from bindweed_cli.datasets.lists import SPLIT_NAMES, Index, read_data_file, read_yaml
+from bindweed_cli.datasets.formats.points import POINTS_FILE
+from bindweed_cli.datasets.formats.yolo import paired
 from bindweed_cli.imaging.photo_files import is_photo
 
-WHOLE = "all"
-"""The one split of a set that has none."""
+SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
+
+
+@dataclass(frozen=True)
+class Index:
+    """The folders or files of a set's splits. A split that is lost is an error only for those who read it."""
+
+    path: Path
+    splits: dict[str, list[Path] | BindweedError]
+    declared: Declared = field(default_factory=Declared)
+    difficult: Callable[[], Path | None] = lambda: None
+
+    def places(self, split: str) -> list[Path]:
+        places = self.splits[split]
+        if isinstance(places, BindweedError):
+            raise places
+        return places
 
 
 def index_of(path: Path) -> Index:
@@ -22,9 +47,11 @@ def index_of(path: Path) -> Index:
         from bindweed_cli.datasets.archives import unpacked
 
         path = unpacked(path)
+    if path.name.lower() == POINTS_FILE:
+        path = path.parent
     if path.is_dir():
         return Index(path, {**(_split_documents(path) or _split_folders(path) or {WHOLE: [path]})})
-    reader = {".data": read_data_file, ".yaml": read_yaml, ".yml": read_yaml}.get(path.suffix.lower())
+    reader = {".data": _data_file_index, ".yaml": _yaml_index, ".yml": _yaml_index}.get(path.suffix.lower())
     index = reader(path) if reader else Index(path, {WHOLE: [path]})
     if not index.splits:
         raise BindweedError(f"{path} names no training or validation photos.")
@@ -33,13 +60,14 @@ def index_of(path: Path) -> Index:
 
 def _split_folders(folder: Path) -> dict[str, list[Path]]:
     """Find `train` and `valid` sub-folders, so that the two are never mixed by accident."""
-    for parent in (folder, folder / "images", folder / "labels"):
-        names = os.listdir(parent) if parent.is_dir() else []
-        found = {
-            name.lower(): parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()
-        }
-        if found and not any(map(is_photo, names)):
-            return {split: [found[name]] for name, split in SPLIT_NAMES.items() if name in found}
+    for parent in filter(Path.is_dir, (folder, folder / "images", folder / "labels")):
+        names = sorted(os.listdir(parent))
+        places = [parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()]
+        if len(places) > 1 or (places and not any(map(is_photo, names))):
+            if len(places) < len(names):
+                refuse_labels_outside(folder, places)
+            splits = {name: [one for one in places if _split_in(one.name) == name] for name in SPLIT_NAMES.values()}
+            return {name: found for name, found in splits.items() if found}
     return {}
 
 
@@ -52,10 +80,64 @@ def _split_documents(folder: Path) -> dict[str, list[Path]]:
     found = {_split_in(path.stem): [path] for path in documents}
     if not found or None in found or len(found) < len(documents):
         return {}
-    if any(photo.exists for photo in pair_files(walk(folder))[0]):
+    every_file = walk(folder)
+    if any(photo.exists for photo in paired(every_file, list(filter(is_photo, every_file)))):
         return {}
     return {split: found[split] for split in SPLIT_NAMES.values() if split in found}
 
 
 def _split_in(name: str) -> str | None:
     return next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES), None)
+
+
+def read_list(path: Path) -> list[str]:
+    """Return the photos of a list. One that cannot be found keeps a path beside the list."""
+    finder, photos = PathFinder(path.parent), []
+    for number, line in enumerate(read_paths(path, limits.INDEX_BYTES).splitlines(), 1):
+        written = line.strip().strip("\"'")
+        if not written or written.startswith("#"):
+            continue
+        if not is_photo(written):
+            raise BindweedError(
+                f"{path}:{number}: {written[:60]!r} is not a photo's path. List one photo a line, in UTF-8."
+            )
+        photos.append(finder.find(written) or str(path.parent / PureWindowsPath(written).as_posix()))
+    return photos
+
+
+def _data_file_index(path: Path) -> Index:
+    data = DataFile(path)
+    splits: dict[str, list[Path] | BindweedError] = {}
+    for split in ("train", "valid"):
+        try:
+            listing = data.file(split)
+        except BindweedError as error:
+            splits[split] = error
+        else:
+            splits |= {split: [listing]} if listing else {}
+    names = data.file("names")
+    declared = Declared(read_names(names), str(names)) if names else Declared()
+    return Index(path, splits, declared, partial(data.file, "difficult"))
+
+
+def _yaml_index(path: Path) -> Index:
+    settings = read_yaml(path)
+    root = str(settings.get("path") or "")
+
+    def find(written: object) -> str | None:
+        if not isinstance(written, str):
+            return None
+        exact = (os.path.join(folder, written) for folder in (path.parent / root, root or path.parent, path.parent))
+        found = next(filter(os.path.exists, exact), None)
+        return found or PathFinder(path.parent).find(os.path.join(path.parent, root, written))
+
+    splits: dict[str, list[Path] | BindweedError] = {}
+    for key, value in settings.items():
+        if key not in SPLIT_NAMES or value in ("", "null", "~"):
+            continue
+        split, found = SPLIT_NAMES[key], list(map(find, value if isinstance(value, list) else [value]))
+        if all(found):
+            splits[split] = [Path(str(one)) for one in found]
+        elif split != "test":  # exports often name a test split that they do not have
+            splits[split] = BindweedError(f"{path}: the {split} photos are not where it says. Correct that path.")
+    return Index(path, splits, declared_in_yaml(settings, path))

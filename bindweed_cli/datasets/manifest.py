@@ -18,11 +18,13 @@ VERSION = 1
 class _Manifest:
     bindweed_synth: int
     sources: dict[str, list[str]]
+    recipe: str = ""
+    seed: int = 0
 
 
-def format_manifest(sources: Mapping[str, Sequence[str]]) -> str:
+def format_manifest(sources: Mapping[str, Sequence[str]], recipe: str = "", seed: int = 0) -> str:
     images = {name: list(dict.fromkeys(map(os.path.abspath, photos))) for name, photos in sources.items()}
-    return json.dumps(vars(_Manifest(VERSION, images)), indent=1)
+    return json.dumps(vars(_Manifest(VERSION, images, recipe, seed)), indent=1)
 
 
 def photos_shown(dataset: Dataset) -> list[list[str]]:

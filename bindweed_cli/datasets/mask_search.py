@@ -1,17 +1,34 @@
-"""Finding the mask file that goes with a photo."""
+"""Telling a folder's photos from their masks and copies, and finding each one's mask."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
 
-from bindweed_cli.core.files import composed
+from bindweed_cli.core.errors import notes, some_of
+from bindweed_cli.core.files import StrPath, composed
+from bindweed_cli.core.inputs import input_files
+from bindweed_cli.core.names import PREDICTED_NAMES
 from bindweed_cli.imaging.photo_files import is_photo
 
 _PHOTO_FOLDER = re.compile(r"(.*[/\\])(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
-_MASK_FOLDERS = ("masks", "SegmentationClass")
+VOC_MASKS = "SegmentationClass"
+_MASK_FOLDERS = ("masks", VOC_MASKS)
 _PLANT_NUMBERS = "SegmentationObject"  # VOC's other masks, which tell no class
 _BESIDE = "_mask.png"
 _LIKE_A_MASK = re.compile(rf"(?:^|[/\\])(?:{'|'.join(_MASK_FOLDERS)}|{_PLANT_NUMBERS})[/\\]|{_BESIDE}$")
+_CACHES = ("darkmark_image_cache", "@eaDir")  # DarkMark's and Synology's copies of the photos
+
+
+def source_files(folder: StrPath) -> Sequence[str]:
+    """List a folder's files, without masks, other tools' caches, or sub-folders of predictions."""
+    top, files = os.path.join(folder, ""), input_files(folder)
+    results = [path.removesuffix(PREDICTED_NAMES) for path in files if path.endswith(os.sep + PREDICTED_NAMES)]
+    folders = {path[: path.rfind(os.sep) + 1] for path in files}
+    caches = [one for one in folders if not set(one[len(top) :].split(os.sep)).isdisjoint(_CACHES)]
+    if left_out := tuple(sorted({*results, *caches} - {top})):
+        notes.info(f"Left out predictions or cached copies in {some_of(left_out)}.")
+        files = [path for path in files if not path.startswith(left_out)]
+    return without_masks(files)
 
 
 def find_masks(photos: Iterable[str]) -> dict[str, str]:
@@ -55,6 +72,6 @@ def without_masks(files: Sequence[str]) -> Sequence[str]:
 
     def is_mask(path: str) -> bool:
         path = os.path.abspath(path)
-        return path in masks or os.path.dirname(path).replace(_PLANT_NUMBERS, "SegmentationClass") in folders
+        return path in masks or os.path.dirname(path).replace(_PLANT_NUMBERS, VOC_MASKS) in folders
 
     return [path for path in files if not (path in suspects and is_mask(path))]

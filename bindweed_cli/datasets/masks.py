@@ -1,18 +1,20 @@
 """The class of every pixel of a photo, from its mask file or its outlines."""
 
-import cv2
+from collections.abc import Iterable
+
 import numpy as np
 import PIL.Image
 
 from bindweed_cli.core.boxes import Boxes, area
+from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import UNKNOWN, WHITE, Annotations, Dataset, MaskFile, Photo
 from bindweed_cli.datasets.outlines import column_of, extent, filled, traced
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size, read_header
+from bindweed_cli.imaging.vegetation import pixel_boxes
 
 _SHAPE_TOLERANCE = 0.02  # a mask may be a reduced copy, but not of another shape
-_LEAF_GAP = 0.015  # of the longer side
 
 
 def read_mask(dataset: Dataset, photo_index: int, size: Size) -> Image | None:
@@ -26,7 +28,7 @@ def read_mask(dataset: Dataset, photo_index: int, size: Size) -> Image | None:
         raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but a mask holds {UNKNOWN - 1}.")
     photo, labels = dataset.photos[photo_index], dataset.labels.of_photo(photo_index)
     if photo.mask:
-        return _sampled(read_mask_file(photo), size)
+        return _sampled(_with_unmasked(read_mask_file(photo), labels), size)
     if len(labels) and not any(labels.outlines):
         return None
     return _drawn(labels, size)
@@ -79,21 +81,26 @@ def _codes(file: MaskFile) -> Image:
     return places
 
 
-def plants_in(mask: Image) -> Annotations:
-    """Return a mask's plants with their outlines. Leaves of one class that nearly touch are one plant."""
-    size = size_of(mask)
-    reach = max(1, round(_LEAF_GAP * max(size) / 2))
-    corners, classes, outlines = [], [], []
-    for value in np.flatnonzero(np.bincount(mask.ravel())[1:UNKNOWN]) + 1:
-        leaves = mask == value
-        grown = cv2.dilate(leaves.view(np.uint8), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
-        _, plants, places, _ = cv2.connectedComponentsWithStats(grown)
-        for number, (left, top, width, height, _) in enumerate(places[1:].tolist(), 1):
-            window = slice(top, top + height), slice(left, left + width)
-            outlines.append(traced(leaves[window] & (plants[window] == number), (left, top), size))
-            corners.append(extent(outlines[-1]))
-            classes.append(value - 1)
-    return Annotations.build(Boxes.of(corners, classes), np.zeros(len(classes)), outlines=column_of(outlines))
+def plants_in(mask: Image, classes: Iterable[int]) -> Annotations:
+    """Return a mask's plants of these classes, with their outlines."""
+    size, counts = size_of(mask), np.bincount(mask.ravel(), minlength=UNKNOWN)
+    kinds, outlines = [], []
+    for class_id in (one for one in classes if one + 1 < UNKNOWN and counts[one + 1]):
+        clumps = find_clumps(mask == class_id + 1)
+        for number, (left, top, right, bottom) in enumerate((clumps.xyxy * (size * 2)).round().astype(int).tolist(), 1):
+            outlines.append(traced(clumps.numbers[top:bottom, left:right] == number, (left, top), size))
+            kinds.append(class_id)
+    boxes = Boxes.of([extent(outline) for outline in outlines], kinds)
+    return Annotations.build(boxes, np.zeros(len(boxes)), outlines=column_of(outlines))
+
+
+def _with_unmasked(mask: Image, labels: Annotations) -> Image:
+    """A box with none of its class in the mask holds a plant all the same, so its soil is unknown."""
+    for class_id, (left, top, right, bottom) in zip(labels.classes, pixel_boxes(labels, mask), strict=True):
+        window = mask[top:bottom, left:right]
+        if not (window == class_id + 1).any():
+            window[window == 0] = UNKNOWN
+    return mask
 
 
 def _sampled(mask: Image, size: Size) -> Image:

@@ -10,8 +10,7 @@ from bindweed_cli.core.boxes import Boxes, Floats, iou
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.outlines import extent, traced
-from bindweed_cli.imaging.images import Image, read_reduced, size_of
-from bindweed_cli.imaging.photo_files import check_not_annotated
+from bindweed_cli.imaging.images import Image, read_photo, size_of
 from bindweed_cli.imaging.vegetation import excess_green, pixel_boxes
 
 Segmenter = Callable[[Image, Floats], Iterable[Floats]]
@@ -43,9 +42,8 @@ def outlined(
     drawn = asked = 0
     for name, index in progress(jobs):
         dataset, photo = done[name], done[name].photos[index]
-        image, header = read_reduced(photo.path, lambda size: size)
-        check_not_annotated(photo.path, header)
-        photo.check_upright(header.size)
+        photo.header()
+        image = read_photo(photo.path)
         rows = np.arange(*np.searchsorted(dataset.labels.photos, [index, index + 1]))
         rows = rows[~dataset.labels.outlines[rows].astype(bool)]
         asked += len(rows)

@@ -24,9 +24,10 @@ def split(dataset: Dataset, shares: Mapping[str, float], seed: int = 0) -> dict[
             f"{dataset.source} cannot be split in {len(shares)}: without overlaps, its photos are only "
             f"{plural(int(groups.max()) + 1, 'group')}. Add photos of other ground."
         )
-    # A row per group: its boxes of each class, then its photos.
+    # A row per group: its boxes and points of each class, then its photos.
     contents = np.zeros((groups.max() + 1, len(dataset.names) + 1))
     np.add.at(contents, (groups[dataset.labels.photos], dataset.labels.classes), 1)
+    np.add.at(contents, (groups[dataset.points.photos], dataset.points.classes), 1)  # soil falls in the last column
     contents[:, -1] = np.bincount(groups)
     contents = (contents / np.maximum(contents.sum(axis=0), 1))[:, contents.any(axis=0)]
     targets, rng = np.array(list(shares.values()))[:, None], np.random.default_rng(seed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.imaging.images import Image, read_reduced, resize
-from bindweed_cli.imaging.photo_files import Size, check_not_annotated, read_header
+from bindweed_cli.imaging.photo_files import Size
 
 _MEMORY_BYTES = 2 * 2**30
 
@@ -20,12 +20,7 @@ class PhotoStore:
     ) -> None:
         self.dataset = dataset
         self._working_size, self._filtered = working_size, filtered
-        self.sizes = []
-        for photo in dataset.photos:
-            header = read_header(photo.path)
-            check_not_annotated(photo.path, header)
-            photo.check_upright(header.size)
-            self.sizes.append(working_size(header.size))
+        self.sizes = [working_size(photo.header().size) for photo in dataset.photos]
         mean_bytes = sum(3 * width * height for width, height in self.sizes) / max(1, len(self.sizes))
         self.pixels = lru_cache(max(8, int(_MEMORY_BYTES / max(1, mean_bytes))))(self._load)
 

@@ -1,6 +1,6 @@
-"""The checks that every set's boxes pass, whatever form they came in."""
+"""The checks that every set passes, whatever its format and whichever command reads it."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,25 +8,10 @@ import numpy as np
 from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
-from bindweed_cli.core.inputs import input_files
 from bindweed_cli.core.names import numbered
 from bindweed_cli.datasets.dataset import Dataset, Fault
 
-FORMS_READ = "Give a labelled set: Darknet, YOLO, VOC, COCO, LabelMe or masks."
-UNREAD_FORMS = {
-    ".csv": "CSV",
-    ".tsv": "CSV",
-    ".xlsx": "a workbook",
-    ".tfrecord": "TFRecord",
-    ".parquet": "Parquet",
-    ".mat": "MATLAB data",
-    ".jsonl": "JSON lines",
-    ".ndjson": "JSON lines",
-    ".json": "JSON that is neither COCO nor LabelMe",
-    ".xml": "XML that is not VOC",
-    **dict.fromkeys((".tar", ".gz", ".tgz", ".7z", ".rar"), "an archive other than a zip"),
-    ".zip": "a zip inside a folder",
-}
+FORMATS_READ = "Give a labelled set: Darknet, YOLO, VOC, COCO, LabelMe, masks or points.csv."
 _ROUNDING = 1e-4
 _FAR_OUTSIDE = 1.0  # in photo sides; nobody draws a box that far out, but pixels land there
 
@@ -48,7 +33,7 @@ def vetted(dataset: Dataset, *, clip: bool) -> Dataset:
         is_empty = (clipped[:, 2] <= clipped[:, 0]) | (clipped[:, 3] <= clipped[:, 1])
     good &= report(~np.isfinite(reach), "bad label", "a box's corners are not numbers.", fatal=True)
     message = "the box is far outside the photo. Text labels must be fractions of its width and height, not pixels."
-    good &= report(reach > _FAR_OUTSIDE, "bad label", message, fatal=True)
+    good &= report(reach >= _FAR_OUTSIDE, "bad label", message, fatal=True)
     message = f"class {{}} is beyond the {plural(len(names), 'name')}, which count from 0. Correct it, or the names."
     good &= report(labels.classes >= len(names), "bad label", message, fatal=True)
     good &= report(is_empty, "empty box", "the box has no width or height inside the photo.", fatal=False)
@@ -72,38 +57,35 @@ def _crowds(dataset: Dataset) -> list[Fault]:
     return [Fault("crowd", dataset.source, 0, message, fatal=crowds == len(dataset.labels))]
 
 
-def without_labels(dataset: Dataset) -> Fault:
-    """Say that a set has no labels, and name those that it seems to have in a form that is not read."""
-    message = "it has no photos or labels."
-    if dataset.unlabelled:
-        message = f"it has {plural(len(dataset.unlabelled), 'photo')} but no labels."
-    files = input_files(dataset.source) if os.path.isdir(dataset.source) else []
-    for suffix, form in UNREAD_FORMS.items():
-        found = [path for path in files if path.lower().endswith(suffix)]
-        if found:
-            message += f" {some_of(found, 1)} may hold them as {form}, which bindweed does not read."
-            break
-    return Fault("no labels", dataset.source, 0, f"{message} {FORMS_READ}")
+def faults_of(splits: Sequence[Dataset]) -> list[Fault]:
+    """Return what reading the splits found, errors first. `data check` lists these, and other commands stop at them."""
+    faults = [fault for dataset in splits for fault in dataset.faults]
+    for dataset in splits:
+        if dataset.has_photos or any(fault.fatal for fault in dataset.faults):
+            continue
+        photos = plural(len(dataset.unlabelled), "photo")
+        if not dataset.photos:
+            unread = "".join([f" {fault}" for fault in dataset.faults if fault.kind == "unread file"][:1])
+            message = f"it has {photos} but no labels.{unread} {FORMATS_READ}"
+            is_spare = dataset.split in ("valid", "test") and any(one.photos for one in splits)
+            faults.append(Fault("no labels", dataset.source, 0, message, fatal=not is_spare))
+        elif dataset.unlabelled:
+            message = f"none of its {photos} has the name that the labels give, such as {dataset.photos[0].path}."
+            faults.append(Fault("no labels", dataset.source, 0, message))
+    return sorted(faults, key=lambda fault: (not fault.fatal, fault.path, fault.line))
 
 
-def require_sound(dataset: Dataset) -> None:
+def require_sound(*splits: Dataset) -> None:
     """Stop at the first fault that would give a wrong result, and count the harmless ones."""
-    fatal = sorted((fault for fault in dataset.faults if fault.fatal), key=lambda fault: (fault.path, fault.line))
-    if fatal:
+    faults = faults_of(splits)
+    if fatal := [fault for fault in faults if fault.fatal]:
         more = f" `bindweed data check` lists {len(fatal) - 1:,} more." if len(fatal) > 1 else ""
         raise BindweedError(f"{fatal[0]}{more}")
-    if not dataset.photos:
-        raise BindweedError(f"{dataset.source} {without_labels(dataset).message.removeprefix('it ')}")
-    empty = [fault.place for fault in dataset.faults if fault.kind == "empty box"]
-    if empty:
+    if empty := [fault.place for fault in faults if fault.kind == "empty box"]:
         notes.warning(f"Skipped {plural(len(empty), 'box')} with no width or height: {some_of(empty)}.")
-    for kind in ("crowd", "bad mask"):
-        faults = [str(fault) for fault in dataset.faults if fault.kind == kind]
-        if faults:
-            notes.warning(some_of(faults, 1))
-    unlabelled = [photo.path for photo in dataset.unlabelled]
-    if unlabelled:
+    for kind in sorted({fault.kind for fault in faults} - {"empty box", "box over the edge", "no labels"}):
+        notes.warning(some_of([str(fault) for fault in faults if fault.kind == kind], 1))
+    if unlabelled := [photo.path for dataset in splits for photo in dataset.unlabelled]:
         notes.warning(f"Left out {plural(len(unlabelled), 'photo')} with no label file: {some_of(unlabelled)}.")
-    models = {photo.outlined_by for photo in dataset.photos} - {""}
-    if models:
-        notes.info(f"The outlines of {dataset.source} are model-labelled, by {some_of(sorted(models))}.")
+    if models := {photo.outlined_by for dataset in splits for photo in dataset.photos} - {""}:
+        notes.info(f"The outlines of {splits[0].source} are model-labelled, by {some_of(sorted(models))}.")

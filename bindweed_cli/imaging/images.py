@@ -8,7 +8,6 @@ from typing import Any
 import cv2
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 import simplejpeg
 from numpy.typing import NDArray
 
@@ -47,12 +46,14 @@ def read_reduced(path: StrPath, needed: Callable[[Size], Size]) -> tuple[Image, 
         pixels = to_8_bits(pixels, header.bits)
     if pixels.dtype != np.uint8:
         raise BindweedError(f"{path} holds {pixels.dtype} values, whose white is unknown. Save it in 8 or 16 bits.")
-    # OpenCV's versions differ in which formats they turn, so the header decides.
-    if header.orientation in (5, 6, 7, 8):
+    return _upright(pixels, header.orientation), header
+
+
+def _upright(pixels: Image, orientation: int) -> Image:
+    """OpenCV's versions differ in which formats they turn, so the header decides."""
+    if orientation in (5, 6, 7, 8):
         pixels = cv2.transpose(pixels)
-    if header.orientation in _FLIPS:
-        pixels = cv2.flip(pixels, _FLIPS[header.orientation])
-    return pixels, header
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
 
 
 def _jpeg(path: StrPath, header: Header, factor: int) -> Image | None:
@@ -103,8 +104,8 @@ def read_alpha(path: StrPath) -> Image | None:
     with PIL.Image.open(path) as photo:
         if not photo.has_transparency_data:
             return None
-        alpha = np.array(PIL.ImageOps.exif_transpose(photo).convert("RGBA").getchannel("A"))
-    return alpha if alpha.min() < 128 else None
+        alpha = np.array(photo.convert("RGBA").getchannel("A"))
+    return _upright(alpha, read_header(path).orientation) if alpha.min() < 128 else None
 
 
 def _is_cut_short(jpeg: bytes) -> bool:

@@ -1,7 +1,9 @@
 """What is known of a photo without its pixels: its name, and its header."""
 
 import os
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from bindweed_cli.core import limits
@@ -63,8 +65,10 @@ def read_header(path: StrPath) -> Header:
     try:
         with PIL.Image.open(path, formats=_FORMATS + _rare_formats(os.fspath(path))) as photo:
             width, height = photo.size
-            # Pillow and OpenCV turn a TIFF themselves, and Pillow would decode a whole PNG to look for EXIF.
-            orientation = photo.getexif().get(_ORIENTATION_TAG, 1) if "exif" in photo.info else 1
+            exif = PIL.Image.Exif()  # the photo's own `getexif` would fall back on XMP, which OpenCV ignores
+            with suppress(SyntaxError, struct.error):  # damaged EXIF spoils no pixel
+                exif.load(photo.info.get("exif", b""))  # a TIFF has none here: both libraries turn it themselves
+            orientation = exif.get(_ORIENTATION_TAG, 1)
             if orientation in (5, 6, 7, 8):
                 width, height = height, width
             is_annotated = photo.info.get("comment") == ANNOTATED

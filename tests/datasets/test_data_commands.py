@@ -104,7 +104,7 @@ def test_check_reports_every_fault_with_its_file_and_line(bindweed, scenes):
         ("valid/other", cv2.imread(str(scenes / "drawn_1.jpg"))),
     ):
         cv2.imwrite(str(write(f"set/{path}.txt").with_suffix(".jpg")), pixels)
-    faults = bindweed.json("data", "check", "set", status=1)["faults"]
+    faults = bindweed.json("data", "check", "set", "--size", 608, status=1)["faults"]
     assert {(one["kind"], Path(one["path"]).name, one["line"]) for one in faults} == {
         ("duplicate box", "a.txt", 2),
         ("bad label", "a.txt", 3),
@@ -118,6 +118,8 @@ def test_check_reports_every_fault_with_its_file_and_line(bindweed, scenes):
         ("near-duplicate", "mirrored.jpg", 0),
     }
     assert "a.txt:3: this line has too few values" in bindweed("data", "check", "set", status=1).stdout
+    assert os.listdir() == ["set"]
+    assert "too small" not in bindweed("data", "check", "set", "--sheet", "samples.jpg", status=1).stdout
     assert cv2.imread("samples.jpg").shape[1] > 1000
 
 

@@ -13,10 +13,10 @@ from skimage.measure import points_in_poly
 
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.datasets.formats.run_lengths import outline_of
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.outlines import bridged, drawn
-from bindweed_cli.datasets.run_lengths import outline_of
 from bindweed_cli.datasets.writing import FORMS
 
 SIZE = (60, 40)

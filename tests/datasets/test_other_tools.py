@@ -100,7 +100,7 @@ def test_labelme_shapes(bindweed):
         {"label": "weed", "points": [[48, 8], [48, 14]], "shape_type": "circle"},
         {"label": "beet", "points": [[0, 30], [6, 30], [6, 34], [0, 34]], "group_id": 1},
         {"label": "beet", "points": [[12, 36], [17, 39]], "shape_type": "mask", "mask": brush, "group_id": 1},
-        {"label": "stem", "points": [[3, 3]], "shape_type": "point"},
+        {"label": "stem", "points": [[9, 9]], "shape_type": "point"},
         {"label": "row", "points": [[3, 3], [9, 9]], "shape_type": "line"},
     ]
     document = {"shapes": shapes, "imagePath": "..\\images\\a.jpg", "imageWidth": 60, "imageHeight": 40}

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import PIL.Image
@@ -8,6 +9,7 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.datasets.formats.points import Point, format_points, points_of
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.datasets.writing import FORMS
 
 READER = Reader(keeps_points=True)
 POINTS = [Point("b.png", 0.25, 0.5, "weed"), Point("c.png", 0.75, 0.125, "soil"), Point("c.png", 0.5, 0.5, "crop")]
@@ -69,3 +71,60 @@ def test_labelme_points(folder):
     dataset = READER.load([folder])
     assert (dataset.names, len(dataset.photos), rows(dataset)) == (("weed", "crop"), 3, sorted(POINTS))
     assert not any(photo.is_boxed for photo in dataset.photos)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("boxes", ["", "1 0.5 0.5 0.2 0.2\n"])
+def test_points_survive_check_and_convert(bindweed, folder, form, boxes):
+    if boxes:
+        (folder / "c.txt").write_text(boxes)
+    checked = bindweed.json("data", "check", folder)
+    assert (checked["faults"], checked["splits"]["all"]["points"]) == ([], {"weed": 1, "soil": 1, "crop": 1})
+    bindweed("data", "convert", folder, "--to", form, "--out", "out")
+    for path in ("out", {"darknet": "out/obj.data", "yolo": "out/data.yaml"}.get(form, "out/points.csv")):
+        again = READER.load([path])
+        assert (again.names, len(again.photos), rows(again)) == (("weed", "crop"), 3, sorted(POINTS))
+        assert sum(photo.is_boxed for photo in again.photos) == len(again.labels) == bool(boxes)
+
+
+def test_points_survive_a_split(bindweed, folder):
+    bindweed("data", "split", folder, "--out", "out", "--valid", 0.4)
+    train, valid = (READER.load([f"out/{name}"]) for name in ("train", "valid"))
+    assert (len(train.photos) + len(valid.photos), sorted(rows(train) + rows(valid))) == (3, sorted(POINTS))
+
+
+def test_a_split_without_labels_is_no_error(bindweed, folder):
+    for name, split in (("a", "valid"), ("b", "train"), ("c", "train")):
+        os.renames(folder / f"{name}.png", folder / split / f"{name}.png")
+    train, valid = READER.train_and_valid([folder])
+    assert (rows(train), len(train.photos), valid.boxed().photos) == (sorted(POINTS), 2, [])
+    assert not bindweed.json("data", "check", folder)["faults"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffMy points;;;\r\n\r\nClass;Photo;X;Y;note\r\nWeed;B.PNG;0,25;0,5;big\r\n;;;;\r\n",
+        'photo\tx\ty\tclass\n"D:\\trial\\set\\b.png"\t.25\t5E-1\t weed \n',
+        "photo, x, y, class\nb, 0.25, 0.5, weed",
+    ],
+)
+def test_points_as_spreadsheets_save_them(folder, text):
+    (folder / "points.csv").write_text(text)
+    assert rows(READER.load([folder])) == POINTS[:1]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("b.png,20,30,weed", "not pixels"),
+        ("b.png,0,2,0,3,weed", "more cells"),
+        ("b.png,.2,.3,wed", "wed is none of"),
+        ("b.png,.2,.3", "needs a photo, a class"),
+        ("other/b.png,.2,.3,weed", "not among"),
+    ],
+)
+def test_a_bad_row_is_named(folder, row, cause):
+    (folder / "points.csv").write_text(f"photo,x,y,class\nc.png,.5,.5,crop\n{row}\n")
+    with pytest.raises(BindweedError, match=rf"points\.csv:3: .*{cause}"):
+        READER.load([folder])

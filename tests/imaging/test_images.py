@@ -128,3 +128,11 @@ def test_an_image_bomb_is_refused_from_its_header(side):
 def test_a_jpeg_is_decoded_no_larger_than_needed():
     pixels, header = read_reduced(photo("a.jpg", (800, 400)), lambda size: (150, 75))
     assert (pixels.shape, header.size) == ((100, 200, 3), (800, 400))
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0MM\0*\0\0\0\x08\0\0\0\0\0\0", b"Exif\0\0damaged"])
+def test_only_exif_turns_a_photo(exif):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    PIL.Image.new("RGB", (96, 64)).save("a.jpg", exif=exif, xmp=xmp)
+    assert read_header("a.jpg").size == (96, 64)
+    assert read_photo("a.jpg").shape == cv2.imread("a.jpg").shape

@@ -11,18 +11,18 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_ends, read_json
 from bindweed_cli.core.names import checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.declarations import Declared
+from bindweed_cli.datasets.formats.documents import Side, photo_finder, upright_extent
+from bindweed_cli.datasets.formats.run_lengths import outline_of
 from bindweed_cli.datasets.outlines import extent
-from bindweed_cli.datasets.photo_search import find_photos
-from bindweed_cli.datasets.run_lengths import outline_of
 from bindweed_cli.imaging.photo_files import Size, read_header
 
 Identifier = int | float | str
 Category = Annotated[int, Meta(ge=-(2**31), le=2**31)]
-Side = Annotated[float, Meta(ge=0, le=2**31)]
 
 
 class _Image(Struct):
@@ -39,6 +39,10 @@ class _Category(Struct):
     supercategory: str | None = None
 
 
+class _Attributes(Struct, gc=False):
+    rotation: float | None = None  # CVAT's, in degrees
+
+
 class _Annotation(Struct, gc=False):
     image_id: Identifier
     category_id: Category
@@ -47,6 +51,9 @@ class _Annotation(Struct, gc=False):
     iscrowd: bool | float | None = None
     difficult: bool | float | None = None
     segmentation: list[list[float] | float] | dict[str, Any] | None = None  # a dict is a run-length mask
+    attributes: _Attributes | list[Any] | str | None = None
+    angle: Any = None  # tools disagree on the unit and centre of these two
+    rotation: Any = None
 
 
 class _Document(Struct):
@@ -68,9 +75,12 @@ def coco_key(identifier: Identifier) -> int | str:
     return int(text.partition(".")[0]) if text.removesuffix(".0").isdecimal() else text
 
 
-def read_coco(path: Path) -> Dataset:
+def read_coco(paths: Sequence[str], _photos: Sequence[str], _declared: Declared) -> Dataset:
+    if len(paths) > 1:
+        raise BindweedError(f"There are several COCO files ({some_of(paths)}). Name the one to use.")
+    path = Path(paths[0])
     document = read_json(path, _Document, "a COCO data set")
-    annotations, photos = document.annotations, _photos(document.images, path)
+    annotations, photos = document.annotations, _listed_photos(document.images, path)
     numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
     if len(numbers) < len(photos):
         raise BindweedError(f"{path}: two images have the same id, so their boxes cannot be told apart.")
@@ -90,16 +100,21 @@ def read_coco(path: Path) -> Dataset:
     for row, one in enumerate(annotations):
         outline = _outline(one.segmentation, sizes[row]) if one.segmentation else []
         if outline is None:
-            message = f"the run lengths of annotations[{row}] do not fill their size, so only its box is used."
+            message = f"the segmentation of annotations[{row}] is damaged, so only its box is used."
             faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
         if outline:
             outlines[row] = outline
         if outline and not one.bbox:
             left, top, right, bottom = extent(outline) * np.tile(sizes[row], 2)
             one.bbox = [left, top, right - left, bottom - top]
-        if len(one.bbox or ()) != 4:
-            raise BindweedError(f"{path}: the bbox of annotations[{row}] must be [left, top, width, height].")
+        if not one.bbox or len(one.bbox) != 4 or one.angle or one.rotation:
+            raise BindweedError(f"{path}: annotations[{row}] must have an upright bbox, [left, top, width, height].")
+        if isinstance(one.attributes, _Attributes) and one.attributes.rotation and not outline:
+            turned = upright_extent(corners_from_top_left(np.array([one.bbox]))[0], one.attributes.rotation)
+            one.bbox = [*turned[:2], *(turned[2:] - turned[:2])]
     xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), np.float64).reshape(-1, 4)
+    if 0 < xywh.max(initial=0) < 1:
+        raise BindweedError(f"{path}: its boxes are fractions, but COCO's are in pixels.")
     labels = Annotations.build(
         Boxes.of(corners_from_top_left(xywh) / np.tile(sizes, 2), [classes[one.category_id] for one in annotations]),
         owners,
@@ -111,11 +126,12 @@ def read_coco(path: Path) -> Dataset:
     return Dataset(str(path), names, photos, labels.by_photo(), [], faults, category_ids, names_from=str(path))
 
 
-def _photos(images: list[_Image], path: Path) -> list[Photo]:
+def _listed_photos(images: list[_Image], path: Path) -> list[Photo]:
     """Return the photos in the order of their ids, which is how pycocotools breaks ties."""
     images = sorted(images, key=lambda image: (isinstance(coco_key(image.id), str), coco_key(image.id)))
-    found, photos = find_photos(path, [one.file_name or str(one.id) for one in images]), []
-    for image, (photo, exists) in zip(images, found, strict=True):
+    find, photos = photo_finder(path), []
+    for image in images:
+        photo, exists = find(image.file_name or str(image.id))
         size = int(image.width or 0), int(image.height or 0)
         if not all(size) and not exists:
             raise BindweedError(f"{path} gives no size for {photo}, and that photo is missing.")
@@ -144,14 +160,15 @@ def _categories(document: _Document, path: Path) -> dict[int, str]:
 def _outline(segmentation: list[list[float] | float] | dict[str, Any], size: Floats) -> list[Floats] | None:
     if isinstance(segmentation, dict):
         return outline_of(segmentation)
-    polygons = (
-        [segmentation] if all(isinstance(one, float) for one in segmentation) else segmentation
-    )  # one bare polygon
-    return [
-        np.reshape(one, (-1, 2)) / size
-        for one in polygons
-        if isinstance(one, list) and len(one) >= 6 and len(one) % 2 == 0
-    ]
+    is_bare = all(isinstance(one, float) for one in segmentation)  # one polygon, without the list around it
+    polygons = [one for one in ([segmentation] if is_bare else segmentation) if one != []]
+    if any(isinstance(one, float) or len(one) % 2 for one in polygons):
+        return None
+    return [np.reshape(one, (-1, 2)) / size for one in polygons if np.size(one) >= 6]
+
+
+def coco_files(dataset: Dataset, photos: Sequence[str]) -> dict[str, str]:
+    return {"_annotations.coco.json": format_coco(dataset, photos, dataset.pixel_sizes().tolist())}
 
 
 def format_coco(dataset: Dataset, file_names: Sequence[str], sizes: Sequence[Size], description: str = "") -> str:

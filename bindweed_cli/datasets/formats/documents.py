@@ -1,18 +1,28 @@
-"""What VOC and LabelMe share: a document per photo, which names its plants' classes."""
+"""What VOC, LabelMe and COCO share: documents that name their photos and their plants' classes."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
 
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import Names
+from bindweed_cli.core.paths import PathIndex
 from bindweed_cli.datasets.dataset import SOIL_NAME, Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.declarations import Declared
 from bindweed_cli.datasets.formats.points import Point, with_points
 from bindweed_cli.datasets.outlines import column_of
-from bindweed_cli.datasets.photo_search import find_photos
 from bindweed_cli.imaging.photo_files import Size, is_photo, read_header, stem_of
+
+Side = Annotated[float, Meta(ge=0, le=2**31)]
+NOT_PLANTS = ("_background_", "__ignore__")  # LabelMe's own names
+_PHOTO_FOLDERS = ("images", "JPEGImages", "img", "imgs", "photos", "data")
 
 
 class Plant(NamedTuple):
@@ -30,30 +40,30 @@ class Document(NamedTuple):
     points: Sequence[Point] = ()
 
 
-def read_documents(
-    source: str, paths: Sequence[str], files: Sequence[str], names: Names, read: Callable[[Photo], Document]
-) -> Dataset:
-    """Read the `paths` among a set's `files`. Classes are in the order of `names`, or else alphabetical."""
-    by_folder: dict[str, list[str]] = {}
-    for path in paths:
-        by_folder.setdefault(os.path.dirname(path), []).append(path)
+def read_documents(paths: Sequence[str], declared: Declared, read: Callable[[Photo], Document]) -> Dataset:
+    """Read a document per photo. Classes are in the declared order, or else alphabetical."""
+    finder = cache(lambda folder: photo_finder(Path(folder)))
     documents, faults = [], []
-    for folder, own in by_folder.items():
+    for path in paths:
         # A file's own stem is surer than the name inside it, which goes stale when photos are renamed.
-        found = find_photos(Path(folder), [stem_of(path) + ".jpg" for path in own])
-        for path, (photo, exists) in zip(own, found, strict=True):
-            try:
-                documents.append(read(Photo(photo, path, exists)))
-            except BindweedError as error:
-                faults.append(Fault.of("bad label", path, error))
+        photo, exists = finder(os.path.dirname(path))(stem_of(path) + ".jpg")
+        try:
+            documents.append(read(Photo(photo, path, exists)))
+        except BindweedError as error:
+            faults.append(Fault.of("bad label", path, error))
     plants = [plant for document in documents for plant in document.plants]
-    names = _with_used(names, {plant.name for plant in plants})
-    points = [
-        (number, one, document.photo.label_path, 0)
-        for number, document in enumerate(documents)
-        for one in document.points
-    ]
-    names += tuple(sorted({one.name for _, one, _, _ in points if one.name.casefold() != SOIL_NAME} - set(names)))
+    names = _with_used(tuple(name for name in declared.names if name not in NOT_PLANTS), {one.name for one in plants})
+    # Points that are always in a plant's box, and have no class's name, are its keypoints.
+    free = {point.name for one in documents for point in one.points if not _is_in_a_box(point, one.plants)}
+    names += tuple(sorted(name for name in free.difference(names) if name.casefold() != SOIL_NAME))
+    photos, points = [], []
+    for document in documents:
+        own = [point for point in document.points if point.name in names or point.name.casefold() == SOIL_NAME]
+        points += [(point, document.photo.label_path, 0) for point in own]
+        photos.append(document.photo._replace(is_boxed=bool(document.plants) or not own))
+        faults += document.warnings
+    if points and not plants:  # an empty document is then no sign of bare soil
+        photos = [photo._replace(is_boxed=False) for photo in photos]
     numbers = {name: index for index, name in enumerate(names)}
     labels = Annotations.build(
         Boxes.of([plant.xyxy for plant in plants], [numbers[plant.name] for plant in plants]),
@@ -62,15 +72,12 @@ def read_documents(
         crowd=[plant.crowd for plant in plants],
         outlines=column_of([plant.outline for plant in plants]),
     )
-    photos = [
-        one.photo._replace(is_boxed=bool(one.plants or not points or (plants and not one.points))) for one in documents
-    ]
-    labelled = {os.path.abspath(photo.path) for photo in photos}
-    unlabelled = [Photo(path, "") for path in files if is_photo(path) and os.path.abspath(path) not in labelled]
-    faults += [warning for document in documents for warning in document.warnings]
-    if points:
-        photos, unlabelled = photos + [photo._replace(is_boxed=False) for photo in unlabelled], []
-    return with_points(Dataset(source, names, photos, labels, unlabelled, faults), points)
+    dataset = Dataset("", names, photos, labels, faults=faults, names_from=declared.source)
+    return with_points(dataset, points) if points else dataset
+
+
+def _is_in_a_box(point: Point, plants: Sequence[Plant]) -> bool:
+    return any(one.xyxy[0] <= point.x <= one.xyxy[2] and one.xyxy[1] <= point.y <= one.xyxy[3] for one in plants)
 
 
 def _with_used(names: Names, used: set[str]) -> Names:
@@ -85,10 +92,52 @@ def _with_used(names: Names, used: set[str]) -> Names:
 def located(photo: Photo, written_name: str, written_size: Size) -> tuple[Photo, Size]:
     """Complete a photo with what its document says of it."""
     if not photo.exists and written_name:
-        path, exists = find_photos(Path(photo.label_path).parent, [written_name])[0]
+        path, exists = photo_finder(Path(photo.label_path).parent)(written_name)
         if exists:
             photo = photo._replace(path=path, exists=True)
     if min(written_size) <= 0 and not photo.exists:
         raise BindweedError("it gives no size, and its photo is missing.")
     size = written_size if min(written_size) > 0 else read_header(photo.path).size
     return photo._replace(stated_size=size), size
+
+
+def upright_extent(xyxy: Sequence[float] | Floats, degrees: float) -> Floats:
+    """Return the extent of a box, in pixels, that is turned about its centre. CVAT stores it unturned."""
+    corners, angle = np.reshape(xyxy, (2, 2)), np.radians(degrees)
+    reach = np.abs([[np.cos(angle), np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ (corners[1] - corners[0]) / 2
+    return np.concatenate([corners.mean(axis=0) - reach, corners.mean(axis=0) + reach])
+
+
+def photo_finder(labels: Path) -> Callable[[str], tuple[str, bool]]:
+    """Return a function from a name in the label file or folder to the photo's path, and whether it exists.
+
+    Photos may be beside the labels, in a folder with a usual name, or in one whose name is part of
+    the labels' own, as `val2017` is of `instances_val2017.json`.
+    """
+    home = labels if labels.is_dir() else labels.parent
+    own_name = labels.resolve().stem.lower()
+    if re.search("(?<![a-z])val(id)?(?![a-z])", own_name):
+        own_name += " validation"
+
+    def inside(folder: Path) -> list[Path]:
+        names = (
+            name for name in os.listdir(folder) if name in _PHOTO_FOLDERS or (name[2:] and name.lower() in own_name)
+        )
+        return sorted(folder / name for name in names if (folder / name).is_dir())
+
+    @cache
+    def index(folder: str) -> PathIndex:
+        return PathIndex(sorted(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else [])
+
+    near = [*inside(home), *inside(Path(os.path.normpath(home / "..")))]
+    roots = list(dict.fromkeys(map(str, [home, *near, *(deeper for folder in near for deeper in inside(folder))])))
+
+    def find(written: str) -> tuple[str, bool]:
+        below, _, name = written.replace("\\", "/").rpartition("/")
+        places = [os.path.normpath(os.path.join(root, below)) for root in roots] + roots if below else roots
+        for place in places:
+            for found in index(place).closest(name):
+                return os.path.join(place, found), True
+        return os.path.join(places[0], name), False
+
+    return find

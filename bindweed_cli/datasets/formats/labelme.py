@@ -1,4 +1,4 @@
-"""LabelMe's JSON, a file per photo."""
+"""The JSON of LabelMe and X-AnyLabeling, a file per photo."""
 
 import io
 from collections.abc import Sequence
@@ -9,16 +9,20 @@ from msgspec import Struct
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_ends, read_json
-from bindweed_cli.core.names import Names, checked_names
-from bindweed_cli.datasets.dataset import Dataset, Fault, Photo
-from bindweed_cli.datasets.formats.coco import Side
-from bindweed_cli.datasets.formats.documents import Document, Plant, located, read_documents
+from bindweed_cli.core.names import checked_names
+from bindweed_cli.datasets.dataset import SOIL_NAME, Dataset, Fault, Photo
+from bindweed_cli.datasets.declarations import Declared
+from bindweed_cli.datasets.formats.documents import NOT_PLANTS, Document, Plant, Side, located, read_documents
 from bindweed_cli.datasets.formats.points import Point
 from bindweed_cli.datasets.outlines import extent, traced
 from bindweed_cli.imaging.photo_files import Size
 
-_LEAST_POINTS = {"rectangle": 2, "circle": 2, "mask": 2, "polygon": 3, "rotation": 4, "oriented_rectangle": 4}
-_NOT_PLANTS = ("_background_", "__ignore__")
+_LEAST_POINTS = {
+    **dict.fromkeys(("rectangle", "circle", "mask"), 2),
+    **dict.fromkeys(("rotation", "oriented_rectangle", "quadrilateral", "cuboid"), 4),
+    **dict.fromkeys(("line", "linestrip"), np.inf),
+    "polygon": 3,
+}
 
 
 class _Shape(Struct):
@@ -42,9 +46,8 @@ def is_labelme(path: str) -> bool:
     return b'"shapes"' in ends or b'"imagePath"' in ends
 
 
-def read_labelme(source: str, files: Sequence[str], names: Names) -> Dataset:
-    paths = [path for path in files if path.lower().endswith(".json") and is_labelme(path)]
-    return read_documents(source, paths, files, tuple(name for name in names if name not in _NOT_PLANTS), _read_file)
+def read_labelme(paths: Sequence[str], photos: Sequence[str], declared: Declared) -> Dataset:
+    return read_documents(paths, declared, _read_file)
 
 
 def _read_file(photo: Photo) -> Document:
@@ -55,12 +58,16 @@ def _read_file(photo: Photo) -> Document:
     warnings, points = [], []
     for number, shape in enumerate(document.shapes, 1):
         (name,) = checked_names([str(shape.label)], f"shape {number}")
-        if shape.shape_type == "point":
+        kind = shape.shape_type or "polygon"
+        if kind in ("point", "points"):
+            name = SOIL_NAME if name == "_background_" else name
             points += [Point(photo.path, x / size[0], y / size[1], name) for x, y in shape.points]
-        elif len(shape.points) < _LEAST_POINTS.get(shape.shape_type or "polygon", np.inf):
-            message = f"shape {number}, a {shape.shape_type or 'polygon'}, has no area."
-            warnings.append(Fault("empty box", photo.label_path, 0, message, fatal=False))
-        elif name not in _NOT_PLANTS:
+        elif kind not in _LEAST_POINTS:
+            raise BindweedError(f"shape {number} is a {kind[:30]!r}, which is not read. Draw a rectangle or a polygon.")
+        elif len(shape.points) < _LEAST_POINTS[kind] or name in NOT_PLANTS:
+            message = f"shape {number}, a {kind} of {name}, marks no plant's area, so it is skipped."
+            warnings.append(Fault("skipped shape", photo.label_path, 0, message, fatal=False))
+        else:
             group = (number,) if shape.group_id is None else shape.group_id
             groups.setdefault((name, group), []).append(shape)
     return Document(photo, [_plant(name, shapes, size) for (name, _), shapes in groups.items()], warnings, points)

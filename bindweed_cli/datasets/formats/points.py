@@ -16,6 +16,8 @@ from bindweed_cli.core.files import composed, read_text
 from bindweed_cli.core.names import checked_names
 from bindweed_cli.core.paths import match_listed
 from bindweed_cli.datasets.dataset import SOIL, SOIL_NAME, Dataset, Fault, Points
+from bindweed_cli.datasets.mask_search import source_files
+from bindweed_cli.imaging.photo_files import is_photo
 
 POINTS_FILE = "points.csv"
 _COLUMNS = ("photo", "x", "y", "class")
@@ -29,6 +31,10 @@ class Point(NamedTuple):
     x: float  # fractions of the upright photo
     y: float
     name: str  # of a class, or SOIL_NAME
+
+
+Source = tuple[Point, str, int]
+"""A point, with the file and line that it came from."""
 
 
 def format_points(points: Iterable[Point]) -> str:
@@ -97,46 +103,52 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def with_points_file(dataset: Dataset, path: str) -> Dataset:
-    """Add a points.csv. Its folder's photos are part of the set, also those that have no point."""
-    folder = os.path.dirname(os.path.abspath(path))
-    photos = dataset.photos + [photo._replace(label_path=path, is_boxed=False) for photo in dataset.unlabelled]
-    numbers = {os.path.abspath(photo.path): index for index, photo in enumerate(photos)}
-    try:
-        rows = list(read_points(path))
-    except BindweedError as error:
-        return replace(dataset, faults=[*dataset.faults, Fault.of("bad point", path, error)])
-    written = list(dict.fromkeys(point.photo for _, point in rows))
-    matches = match_listed(written, {photo: os.path.relpath(photo, folder) for photo in numbers})
-    found = dict(zip(written, matches, strict=True))
-    points, faults = [], []
+def with_points_files(dataset: Dataset, paths: Sequence[str]) -> Dataset:
+    """Add these points.csv files."""
+    for path in {os.path.abspath(path): path for path in paths}.values():
+        try:
+            dataset = with_points(dataset, list(_located(path, dataset)))
+        except BindweedError as error:
+            dataset = replace(dataset, faults=[*dataset.faults, Fault.of("bad point", path, error)])
+    return dataset
+
+
+def _located(path: str, dataset: Dataset) -> Iterator[Source]:
+    """Yield the points of a file that are on the set's photos, and not on those of another split."""
+    folder, rows = os.path.dirname(os.path.abspath(path)), list(read_points(path))
+    own = {os.path.abspath(photo.path) for photo in dataset.photos + dataset.unlabelled}
+    found = {one.photo: [os.path.normpath(os.path.join(folder, one.photo))] for _, one in rows}
+    if not all(is_photo(photo) and os.path.isfile(photo) for (photo,) in found.values()):
+        known = own.union(filter(is_photo, source_files(folder)))
+        matches = match_listed(list(found), {photo: os.path.relpath(photo, folder) for photo in sorted(known)})
+        found = {key: found[key] if found[key][0] in known else one for key, one in zip(found, matches, strict=True)}
     for line, point in rows:
-        exact = os.path.normpath(os.path.join(folder, point.photo.replace("\\", "/")))
-        meant = [exact] if os.path.isfile(exact) else found[point.photo]
+        meant = found[point.photo]
         if len(meant) != 1:
             cause = f"could be any of {some_of(meant)}. Add its folder." if meant else "is not among the set's photos."
-            faults.append(Fault("bad point", path, line, f"{point.photo} {cause}"))
-        elif meant[0] in numbers:  # else it is in another split
-            points.append((numbers[meant[0]], point, path, line))
-    return with_points(replace(dataset, photos=photos, unlabelled=[], faults=dataset.faults + faults), points)
+            raise BindweedError(f"{path}:{line}: {point.photo} {cause}")
+        if meant[0] in own:
+            yield point._replace(photo=meant[0]), path, line
 
 
-def with_points(dataset: Dataset, points: Sequence[tuple[int, Point, str, int]]) -> Dataset:
-    """Add points, each with its photo's number, its file and its line. Without class names, they give them."""
-    used = {point.name.casefold(): point.name for _, point, _, _ in reversed(points)}
+def with_points(dataset: Dataset, points: Sequence[Source]) -> Dataset:
+    """Add points, and take in the unlabelled photos. A set with no names and no boxes takes its names from them."""
     names = dataset.names
     if not names and not len(dataset.labels):
+        used = {point.name.casefold(): point.name for point, _, _ in reversed(points)}
         names = tuple(sorted(name for key, name in used.items() if key != SOIL_NAME))
-    numbers = {name.casefold(): index for index, name in enumerate(names)} | {SOIL_NAME: SOIL}
-    numbers |= {name: index for index, name in enumerate(names) if name.casefold() != SOIL_NAME}
-    rows, faults = [], []
-    for photo, point, path, line in points:
-        class_id = numbers.get(point.name, numbers.get(point.name.casefold()))
-        if class_id is None:
+    classes = {name.casefold(): index for index, name in enumerate(names)} | {SOIL_NAME: SOIL}
+    photos = dataset.photos + [photo._replace(is_boxed=False) for photo in dataset.unlabelled]
+    numbers = {os.path.abspath(photo.path): index for index, photo in enumerate(photos)}
+    faults, rows = list(dataset.faults), []
+    for point, path, line in points:
+        if point.name.casefold() not in classes:
             message = f"{point.name} is none of {some_of([*names, SOIL_NAME], 8)}. Correct it, or add it to the names."
             faults.append(Fault("bad point", path, line, message))
+        elif not (0 <= point.x <= 1 and 0 <= point.y <= 1):
+            faults.append(Fault("bad point", path, line, f"a point of {point.name} is outside the photo."))
         else:
-            rows.append((point.x, point.y, class_id, photo))
+            rows.append((point.x, point.y, classes[point.name.casefold()], numbers[os.path.abspath(point.photo)]))
     table = np.reshape(rows, (-1, 4))
-    added = Points(table[:, :2], table[:, 2].astype(np.int64), table[:, 3].astype(np.int64))
-    return replace(dataset, names=names, points=Points.merge([dataset.points, added]), faults=dataset.faults + faults)
+    merged = Points.merge([dataset.points, Points(table[:, :2], table[:, 2].astype(int), table[:, 3].astype(int))])
+    return replace(dataset, names=names, photos=photos, unlabelled=[], faults=faults, points=merged)

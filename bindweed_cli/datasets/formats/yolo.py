@@ -1,22 +1,29 @@
 """Darknet's label files: a `.txt` per photo, with `class cx cy w h` in fractions."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Boxes, corners_from_centres
+from bindweed_cli.core.errors import notes, plural
 from bindweed_cli.core.files import composed, read_bytes
 from bindweed_cli.core.names import Names
-from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
-from bindweed_cli.datasets.outlines import bridged
+from bindweed_cli.datasets.dataset import WHOLE, Annotations, Dataset, Fault, Photo
+from bindweed_cli.datasets.declarations import Declared
+from bindweed_cli.datasets.label_text import format_labels
+from bindweed_cli.datasets.outlines import bridged, extent
 from bindweed_cli.datasets.rows import Rows, read_rows
-from bindweed_cli.imaging.photo_files import is_photo, read_header
+from bindweed_cli.imaging.photo_files import stem_of
 
 _PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 _ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")
+_SAME_EDGE = 0.005  # of the photo
 _FORM = "`class cx cy w h`, or a class and a polygon's points"
 
 
@@ -48,49 +55,43 @@ def _looks_like_labels(path: str) -> bool:
     return not written or any(_ENDS_IN_NUMBERS.search(line[-80:]) for line in written)
 
 
-def pair_files(files: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
-    """Return the labelled and the unlabelled photos among the files.
-
-    A label file without a photo counts as a labelled photo that does not exist.
-    """
-    texts = {composed(path[:-4]) + ".txt": path for path in files if path[-4:].lower() == ".txt"}
-    labelled, unlabelled = [], []
-    for path in filter(is_photo, files):
+def paired(labels: Sequence[str], photos: Sequence[str]) -> list[Photo]:
+    """Return the photos that have a label file, then a photo that does not exist for each other label file."""
+    texts = {composed(path[:-4]) + ".txt": path for path in labels if path[-4:].lower() == ".txt"}
+    labelled = []
+    for path in photos:
         # The usual place is tried before the rest are worked out, which counts in large sets.
         key = composed(path)
         found = texts.get(key.rpartition(".")[0] + ".txt") or texts.get(key + ".txt")
-        if not found:
-            found = next(filter(None, map(texts.get, label_candidates(key))), None)
-        if found:
+        if found := found or next(filter(None, map(texts.get, label_candidates(key))), None):
             labelled.append(Photo(path, found))
-        elif not (path.endswith("preview.jpg") and read_header(path).is_annotated):  # synth's own sheet
-            unlabelled.append(Photo(path, ""))
-    paired = {photo.label_path for photo in labelled}
-    orphans = (path for path in texts.values() if path not in paired and not path.endswith(os.sep + "classes.txt"))
-    return labelled + [Photo(path[:-4] + ".jpg", path, exists=False) for path in orphans], unlabelled
+    used = {photo.label_path for photo in labelled}
+    return labelled + [Photo(path[:-4] + ".jpg", path, exists=False) for path in texts.values() if path not in used]
 
 
-def pair_listed(paths: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
-    """Return the labelled and the unlabelled photos of a list."""
-    labelled: list[Photo] = []
-    unlabelled: list[Photo] = []
-    for path in paths:
-        found = next(filter(os.path.isfile, label_candidates(os.path.abspath(path))), None)
-        (labelled if found else unlabelled).append(Photo(path, found or "", os.path.exists(path)))
-    return labelled, unlabelled
+def read_listed(paths: Sequence[str], declared: Declared) -> Dataset:
+    """Read the labels of a list's photos."""
+    labels = (next(filter(os.path.isfile, label_candidates(os.path.abspath(path))), "") for path in paths)
+    photos = [Photo(path, label, os.path.exists(path)) for path, label in zip(paths, labels, strict=True)]
+    dataset = _read([photo for photo in photos if photo.label_path], declared)
+    return replace(dataset, unlabelled=[photo for photo in photos if not photo.label_path])
 
 
-def read_yolo(source: str, photos: tuple[list[Photo], list[Photo]], names: Names, keypoints: int = 0) -> Dataset:
-    labelled, unlabelled = photos
-    labels, faults = boxes_in(read_rows([photo.label_path for photo in labelled], names), keypoints)
-    orphans = {photo.label_path for photo in labelled if not photo.exists} if faults else set()
-    other_text = {path for path in orphans.intersection(fault.path for fault in faults) if not _looks_like_labels(path)}
-    dataset = Dataset(
-        source, names, labelled, labels, unlabelled, [fault for fault in faults if fault.path not in other_text]
-    )
+def read_yolo(labels: Sequence[str], photos: Sequence[str], declared: Declared) -> Dataset:
+    dataset = _read(paired(labels, photos), declared)
+    faulty = {fault.path for fault in dataset.faults}
+    orphans = {photo.label_path for photo in dataset.photos if not photo.exists and photo.label_path in faulty}
+    other_text = {path for path in orphans if not _looks_like_labels(path)}
     if not other_text:
         return dataset
-    return dataset.subset(np.array([photo.label_path not in other_text for photo in labelled]))
+    dataset = replace(dataset, faults=[fault for fault in dataset.faults if fault.path not in other_text])
+    return dataset.subset(np.array([photo.label_path not in other_text for photo in dataset.photos]))
+
+
+def _read(photos: list[Photo], declared: Declared) -> Dataset:
+    rows = read_rows([photo.label_path for photo in photos], declared.names)
+    labels, faults = boxes_in(rows, declared.keypoints or 0)
+    return Dataset("", declared.names, photos, labels, faults=faults, names_from=declared.source)
 
 
 def boxes_in(rows: Rows, keypoints: int = 0) -> tuple[Annotations, list[Fault]]:
@@ -125,10 +126,45 @@ def boxes_in(rows: Rows, keypoints: int = 0) -> tuple[Annotations, list[Fault]]:
     return Annotations.build(boxes, rows.files, lines=rows.lines, outlines=outlines).where(good), faults
 
 
-def format_polygons(labels: Annotations) -> str:
-    """Write a class and one polygon a line, as YOLO's segmentation sets have them."""
+def is_outlined(dataset: Dataset) -> bool:
+    """Tell whether every plant has an outline. YOLO's own tools misread a mix of boxes and polygons."""
+    return all(dataset.labels.outlines)
+
+
+def box_files(
+    dataset: Dataset, photos: Sequence[str], formatted: Callable[[Annotations], str] = format_labels
+) -> dict[str, str]:
+    return {f"{stem_of(name)}.txt": formatted(dataset.labels.of_photo(index)) for index, name in enumerate(photos)}
+
+
+def yolo_files(dataset: Dataset, photos: Sequence[str]) -> dict[str, str]:
+    if not is_outlined(dataset):
+        return box_files(dataset, photos)
+    extents = np.reshape([extent(outline) for outline in dataset.labels.outlines], (-1, 4)).clip(0, 1)
+    if moved := int((np.abs(extents - dataset.labels.xyxy) > _SAME_EDGE).any(axis=1).sum()):
+        notes.warning(f"A yolo polygon has no box of its own, so {plural(moved, 'box')} took the outline's extent.")
+    return box_files(dataset, photos, _format_polygons)
+
+
+def _format_polygons(labels: Annotations) -> str:
     lines = []
     for class_id, outline in zip(labels.classes, labels.outlines, strict=True):
         points = bridged(outline).clip(0, 1).ravel().tolist()
         lines.append(f"{class_id}" + " %.6f" * len(points) % tuple(points) + "\n")
     return "".join(lines)
+
+
+def darknet_index(splits: Mapping[str, Sequence[str]], names: Names, root: Path) -> dict[str, bytes]:
+    lists = {"train" if split == WHOLE else split: root / f"{split}.txt" for split in splits}
+    settings = {"classes": len(names), **lists, "names": root / "obj.names", "backup": root / "backup"}
+    files = {f"{split}.txt": "".join(f"{root / photo}\n" for photo in photos) for split, photos in splits.items()}
+    files["obj.data"] = "".join(f"{key} = {value}\n" for key, value in settings.items())
+    return {name: os.fsencode(text) for name, text in files.items()}
+
+
+def yolo_index(splits: Mapping[str, Sequence[str]], names: Names, root: Path) -> dict[str, bytes]:
+    keys = {WHOLE: "train", "valid": "val"}
+    places = {keys.get(split, split): "images" if split == WHOLE else f"{split}/images" for split in splits}
+    settings = places | {"nc": len(names), "names": list(names)}
+    text = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
+    return {"data.yaml": text.encode()}

@@ -1,0 +1,161 @@
+"""A set's mask files: which class each value or colour means, and the plants that have no box."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bindweed_cli.core.boxes import intersection
+from bindweed_cli.core.errors import BindweedError, notes, plural
+from bindweed_cli.core.files import read_text
+from bindweed_cli.core.names import Names, checked_names, numbered
+from bindweed_cli.datasets.classes import renamed
+from bindweed_cli.datasets.dataset import UNKNOWN, WHITE, Annotations, Dataset, Fault, MaskFile
+from bindweed_cli.datasets.mask_search import VOC_MASKS, find_masks
+
+TABLE_FILES = (
+    "colours.txt", "colours.csv", "colors.txt", "colors.csv", "labelmap.txt", "label_colors.txt", "class_dict.csv",
+    "_classes.csv",
+)  # fmt: skip
+_NOT_PLANTS = {
+    **dict.fromkeys(("background", "soil", "ground"), 0),
+    **dict.fromkeys(("void", "ignore", "unlabeled", "unlabelled"), UNKNOWN),
+}
+_GAP = r"""[\s,;:"()|]"""
+_COLOUR = rf"(?:#(?P<hex>[0-9a-fA-F]{{6}})|(?P<r>\d{{1,3}}){_GAP}+(?P<g>\d{{1,3}}){_GAP}+(?P<b>\d{{1,3}}))"
+_NAME = r"(?P<name>[^\W\d].*?)"
+_COLOUR_ROWS = [re.compile(rf"{_GAP}*{row}{_GAP}*") for row in (f"{_NAME}{_GAP}+{_COLOUR}", f"{_COLOUR}{_GAP}+{_NAME}")]
+_VALUE_ROW = re.compile(rf"(?P<value>\d{{1,5}}){_GAP}+{_NAME}{_GAP}*")
+_COLUMNS = [{"name", "class", "class_name", "class_names", "label"}, {"r", "red"}, {"g", "green"}, {"b", "blue"}]
+_LONGEST_ROW = 200
+
+
+class _Table(NamedTuple):
+    path: Path
+    entries: dict[int, str]  # by value, or by colour as 0xRRGGBB
+    by_colour: bool
+
+
+def _plain(name: str) -> str:
+    return name.strip("_").lower()
+
+
+def first_class_value(names: Names) -> int:
+    """Return the value of class 0 in a mask that has no table: 1, unless the names start with the background."""
+    return 1 - len(list(takewhile(lambda name: _plain(name) in _NOT_PLANTS, names)))
+
+
+def with_masks(dataset: Dataset) -> Dataset:
+    """Give each photo its mask file, and boxes for the plants that only the mask shows."""
+    paths = find_masks(photo.path for photo in dataset.photos + dataset.unlabelled)
+    if not paths:
+        return dataset
+    folder = Path(next(iter(paths.values()))).parent
+    near = (home / name for home in (folder, *folder.parents[:2]) for name in TABLE_FILES)
+    table = next(filter(None, map(_read_table, filter(os.path.isfile, near))), None) or _table_of_names(dataset, folder)
+    boxed = {dataset.names[index] for index in set(dataset.labels.classes.tolist()) if index < len(dataset.names)}
+    unused = {name: None for name in dataset.names if _plain(name) in _NOT_PLANTS and name not in boxed}
+    if unused and dataset.labels.classes.max(initial=0) < len(dataset.names):
+        dataset = renamed(dataset, unused)
+    plants = [name for name in table.entries.values() if _plain(name) not in _NOT_PLANTS]
+    names = tuple(dict.fromkeys([*dataset.names, *plants]))
+    values = {0: 0} if table.by_colour else {0: 0, UNKNOWN: UNKNOWN}
+    values |= {
+        code: names.index(name) + 1 if name in names else _NOT_PLANTS[_plain(name)]
+        for code, name in table.entries.items()
+    }
+    if table.path != folder:
+        dataset = replace(dataset, names_from=dataset.names_from or str(table.path))
+    elif len(dataset.names) <= 1:
+        values[WHITE] = 1
+    only_masked = [
+        one._replace(label_path=paths[one.path], is_boxed=False) for one in dataset.unlabelled if one.path in paths
+    ]
+    photos = [
+        photo._replace(mask=MaskFile(paths[photo.path], values, table.by_colour)) if photo.path in paths else photo
+        for photo in dataset.photos + only_masked
+    ]
+    unlabelled = [photo for photo in dataset.unlabelled if photo.path not in paths]
+    # CVAT's VOC sets hold each plant either as a box or in the mask. In others, a class is one or the other.
+    unboxed = [index for index, name in enumerate(names) if folder.name == VOC_MASKS or name not in boxed]
+    is_named = bool(dataset.names) or table.path != folder
+    dataset = _with_plants(
+        replace(dataset, names=names, photos=photos, unlabelled=unlabelled), unboxed if is_named else []
+    )
+    return dataset if is_named else replace(dataset, names=numbered(int(dataset.labels.classes.max(initial=0)) + 1))
+
+
+def _table_of_names(dataset: Dataset, folder: Path) -> _Table:
+    names = dataset.names or numbered(int(dataset.labels.classes.max(initial=-1)) + 1 or UNKNOWN - 1)
+    entries = {value: name for value, name in enumerate(names, first_class_value(names)) if 0 < value < UNKNOWN}
+    misplaced = [name for name in entries.values() if _NOT_PLANTS.get(_plain(name)) == 0]
+    if misplaced and not len(dataset.labels):
+        raise BindweedError(
+            f"{dataset.names_from} lists {misplaced[0]} after a plant, so the masks' values are unclear. "
+            "Put a _classes.csv beside their folder, with a line such as `2, weed` for each value."
+        )
+    return _Table(folder, entries, by_colour=False)
+
+
+def _with_plants(dataset: Dataset, classes: Sequence[int]) -> Dataset:
+    """Box the masks' plants that touch no box of their class: those of `classes`, or all if a photo has no others."""
+    wanted = [index for index, photo in enumerate(dataset.photos) if photo.mask and (classes or not photo.is_boxed)]
+    if not wanted:
+        return dataset
+    from bindweed_cli.core.parallel import ordered_map  # work on boxes alone never waits for OpenCV
+    from bindweed_cli.datasets.masks import plants_in, read_mask_file
+
+    def read(index: int) -> Annotations | Fault:
+        photo, drawn = dataset.photos[index], dataset.labels.of_photo(index)
+        try:
+            found = plants_in(read_mask_file(photo), classes if photo.is_boxed else range(len(dataset.names)))
+        except BindweedError as error:
+            return Fault.of("bad mask", photo.mask.path if photo.mask else "", error)
+        touches = (intersection(found.xyxy[:, None], drawn.xyxy) > 0) & (found.classes[:, None] == drawn.classes)
+        return replace(found, photos=np.full(len(found), index))[~touches.any(axis=1)]
+
+    found = list(ordered_map(read, wanted))
+    labels = Annotations.merge([dataset.labels, *(one for one in found if not isinstance(one, Fault))]).by_photo()
+    if added := len(labels) - len(dataset.labels):
+        notes.info(f"Took {plural(added, 'box')} from the masks of {dataset.source}, for plants that had none.")
+    photos = [photo._replace(is_boxed=True) if photo.mask else photo for photo in dataset.photos]
+    faults = dataset.faults + [one for one in found if isinstance(one, Fault)]
+    return replace(dataset, photos=photos, labels=labels, faults=faults)
+
+
+def _read_table(path: Path) -> _Table | None:
+    """Read rows of a name and its colour, or of a value and its name. Titles, headers and comments have neither."""
+    entries: dict[int, str] = {}
+    by_colour = path.name != "_classes.csv"  # elsewhere, a number before a name is the class's and not a pixel's
+    for number, line in enumerate(_in_usual_order(read_text(path).splitlines()), 1):
+        line = " ".join(line.split())[:_LONGEST_ROW]
+        match = next(filter(None, (row.fullmatch(line) for row in (_COLOUR_ROWS if by_colour else [_VALUE_ROW]))), None)
+        if not match:
+            continue
+        if not by_colour:
+            code = int(match["value"])
+        elif match["hex"]:
+            code = int(match["hex"], 16)
+        elif max(int(match[channel]) for channel in "rgb") < 256:
+            code = int(match["r"]) << 16 | int(match["g"]) << 8 | int(match["b"])
+        else:
+            raise BindweedError(f"{path}:{number}: a colour's parts go from 0 to 255.")
+        (name,) = checked_names([match["name"]], path)
+        if entries.setdefault(code, name) != name:
+            raise BindweedError(f"{path}:{number}: {name} and {entries[code]} cannot be told apart in a mask.")
+    return _Table(path, entries, by_colour) if entries else None
+
+
+def _in_usual_order(lines: list[str]) -> list[str]:
+    """Where a header names the columns, keep only the name, red, green and blue."""
+    rows = [[cell.strip(' "') for cell in re.split(r"[,;\t]", line)] for line in lines]
+    for row in rows[:10]:
+        places = [next((at for at, cell in enumerate(row) if cell.lower() in titles), -1) for titles in _COLUMNS]
+        if min(places) >= 0:
+            return [" ".join(one[at].removesuffix(".0") for at in places if at < len(one)) for one in rows]
+    return lines

@@ -1,0 +1,113 @@
+"""Reading one folder or file of labels, whatever its format."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.files import read_text
+from bindweed_cli.core.names import names_files_among
+from bindweed_cli.core.paths import PathIndex
+from bindweed_cli.datasets.accounting import lost_boxes, with_unread_named
+from bindweed_cli.datasets.dataset import OUTLINED_BY, UNFINISHED, Dataset, Photo
+from bindweed_cli.datasets.declarations import Declared, declared_near, label_folders
+from bindweed_cli.datasets.formats.mask_files import TABLE_FILES, with_masks
+from bindweed_cli.datasets.formats.points import POINTS_FILE, points_of, with_points, with_points_files
+from bindweed_cli.datasets.formats.table import FORMATS, UNREAD, Format, format_of
+from bindweed_cli.datasets.formats.yolo import read_listed
+from bindweed_cli.datasets.layouts import SPLIT_NAMES, read_list
+from bindweed_cli.datasets.mask_search import source_files
+from bindweed_cli.datasets.vetting import FORMATS_READ
+from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures, read_header
+
+
+def read_place(place: Path, given: Declared, root: Path) -> Dataset:
+    """Read a split, or a part of one, of the set in the folder `root`."""
+    home = place if place.is_dir() else place.parent
+    for folder in (home, *home.absolute().parents[:2]):
+        if (folder / UNFINISHED).exists():
+            raise BindweedError(f"{folder} is unfinished: the command that wrote it was stopped. Run it again.")
+    files = _files_in(place) if place.is_dir() else []
+    dataset = with_masks(_read_folder(place, files, given) if place.is_dir() else _read_file(place, given))
+    if place.is_dir():
+        dataset = with_unread_named(dataset, files)
+    if len(dataset.points):
+        dataset = with_points(dataset, [])  # LabelMe's reader has not seen the unlabelled photos
+    above = [home.absolute().parent] if home.name.lower() in (*SPLIT_NAMES, "images") else []
+    near = [os.path.join(folder, POINTS_FILE) for folder in (home, root, *above)]
+    inside = [path for path in files if path[-len(POINTS_FILE) - 1 :].lower() == os.sep + POINTS_FILE]
+    return with_points_files(dataset, [*inside, *filter(os.path.isfile, near)])
+
+
+def _read_file(path: Path, given: Declared) -> Dataset:
+    source, suffix = str(path), path.suffix.lower()
+    if suffix not in UNREAD:
+        photos = [source] if is_photo(source) else read_list(path)
+        return replace(read_listed(photos, declared_near(path, [], given)), source=source)
+    # A file that no format recognises is damaged, or of another kind. A reader can say what it lacks.
+    form = format_of(source) or next((form for form in FORMATS if form.suffix == suffix), None)
+    if not form:
+        raise BindweedError(f"{path} is {UNREAD[suffix]}, which bindweed does not read. {FORMATS_READ}")
+    return replace(form.read([source], [], given if form.has_names else declared_near(path, [], given)), source=source)
+
+
+def _files_in(folder: Path) -> Sequence[str]:
+    mirrors = label_folders(folder)
+    files = [path for one in (os.path.abspath(folder) if mirrors else folder, *mirrors) for path in source_files(one)]
+    note_unread_pictures(files)
+    return files
+
+
+def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset:
+    photos, names_files = list(filter(is_photo, files)), names_files_among(files)
+    declared = declared_near(folder, names_files, given)
+    by_format: dict[Format | None, list[str]] = {form: [] for form in (*FORMATS, None)}
+    described = {*photos, *map(str, names_files)}
+    for path in files:
+        if path not in described and not path.endswith(TABLE_FILES):
+            by_format[format_of(path)].append(path)
+    readings: dict[str, Dataset] = {}
+    for form in FORMATS:
+        try:
+            if by_format[form] or not readings:
+                readings[form.title] = _with_photos(form.read(by_format[form], photos, declared), photos)
+        except BindweedError:
+            if not any(one.has_photos for one in readings.values()):  # else the file is named as unread
+                raise
+    # Take the first format that labels a photo. Failing that, take the one with the most label files.
+    sizes = {title: len(one.photos) + len(one.faults) for title, one in readings.items()}
+    title = next((title for title, one in readings.items() if one.has_photos), max(sizes, key=sizes.__getitem__))
+    dataset = readings.pop(title)
+    for other in filter(lambda one: one.has_photos, readings.values()):
+        notes.info(f"{folder} has labels in several formats. Its {title} labels are read.")
+        dataset = replace(dataset, faults=[*dataset.faults, *lost_boxes(dataset, other)])
+        if len(other.points):
+            points = points_of(other.with_pixels(), [photo.path for photo in other.photos if photo.exists])
+            dataset = with_points(dataset, [(point, other.photos[0].label_path, 0) for point in points])
+    for mark in (path for path in by_format[None] if path.endswith(OUTLINED_BY)):
+        model = read_text(mark).strip()
+        dataset = replace(dataset, photos=[photo._replace(outlined_by=model) for photo in dataset.photos])
+    return replace(dataset, source=dataset.source or str(folder))
+
+
+def _with_photos(dataset: Dataset, paths: Sequence[str]) -> Dataset:
+    """List the folder's unlabelled photos. If no label found its photo in a usual place, look among them by name."""
+    photos = list(dataset.photos)
+    if paths and not dataset.has_photos:
+        index = PathIndex(paths)
+        found = [index.closest(photo.path) for photo in photos]
+        claims = Counter(path for matches in found for path in matches)
+        for number, matches in enumerate(found):
+            if len(matches) == 1 and claims[matches[0]] == 1:
+                photos[number] = photos[number]._replace(path=matches[0], exists=True)
+    others = set(paths).difference(photo.path for photo in photos)
+    labelled = {os.path.abspath(photo.path) for photo in photos} if others else set()
+    unlabelled = [
+        Photo(path, "")
+        for path in sorted(others)
+        if os.path.abspath(path) not in labelled
+        and not (path.endswith("preview.jpg") and read_header(path).is_annotated)  # synth's own sheet
+    ]
+    return replace(dataset, photos=photos, unlabelled=unlabelled)
