@@ -53,7 +53,8 @@ def command(
     folder = OutputFolder(out, "synth")
     dataset = load_sources(datasets, reader)
     jobs = plan(PhotoStore(dataset, lambda photo: shrunk(photo, max(size))), recipe, count, seed)
-    classes = np.concatenate(list(with_progress(write_set(jobs, dataset, folder, seed), len(jobs), "Synthesising")))
+    written = write_set(jobs, dataset, folder, recipe, seed)
+    classes = np.concatenate(list(with_progress(written, len(jobs), "Synthesising")))
     counts = dict(zip(dataset.names, np.bincount(classes, minlength=len(dataset.names)).tolist(), strict=True))
     if as_json:
         print_json({"images": len(jobs), "recipe": recipe, "boxes": counts})

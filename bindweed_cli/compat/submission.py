@@ -16,7 +16,7 @@ from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.darknet.data_file import DataFile
-from bindweed_cli.datasets.lists import read_list
+from bindweed_cli.datasets.layouts import read_list
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.imaging.images import read_photo, size_of
 from bindweed_cli.imaging.photo_files import Size

@@ -12,28 +12,6 @@ from bindweed_cli.core.files import StrPath, write_whole
 from bindweed_cli.core.ledger import Ledger, Origin
 
 
-def is_replaceable(path: StrPath, signature: bytes) -> bool:
-    """Tell whether a path is free, or holds a file with `signature` near its start."""
-    if not os.path.isfile(path):
-        return True
-    with open(path, "rb") as file:
-        start = file.read(8192)
-    return signature in start or not (start or os.fspath(path).endswith(".txt"))  # an empty .txt is a label file
-
-
-def check_replaceable(path: StrPath, signature: bytes) -> None:
-    if not is_replaceable(path, signature):
-        raise _in_the_way(path)
-
-
-def may_draw(path: StrPath, signature: bytes) -> bool:
-    """For a picture on the side: one that is in the way, such as Darknet's own, must not stop the real work."""
-    is_free = is_replaceable(path, signature)
-    if not is_free:
-        notes.warning(f"{path} was not written by bindweed, so it is left as it is. Delete it to get a new one.")
-    return is_free
-
-
 def side_picture(path: StrPath, command: str) -> "OutputFile | None":
     """Claim a picture that is not a command's real work. One that is in the way, such as Darknet's, stops nothing."""
     try:
@@ -41,11 +19,6 @@ def side_picture(path: StrPath, command: str) -> "OutputFile | None":
     except BindweedError:
         notes.warning(f"{path} is not this command's earlier output, so it stays as it is. Delete it to get a new one.")
         return None
-
-
-def replace_own(path: StrPath, data: bytes, signature: bytes) -> None:
-    check_replaceable(path, signature)
-    write_whole(path, data)
 
 
 class OutputFolder:

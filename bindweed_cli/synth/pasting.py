@@ -62,9 +62,8 @@ def paste(scene: Scene, plant: CutOut, scale: float, sun: Sun, jitter: float, rn
     _blend(ground, leaves, opacity, sun, side)
     if scene.mask is not None:
         np.putmask(scene.mask[moved.window], moved.alpha > 127, plant.class_id + 1)
-    label_margin = (
-        plant.label_margin * scale if jitter < 1 else 0
-    )  # a plant still like its set's is boxed as loosely as they are
+    # A plant that still looks like its set's is boxed as loosely as they are.
+    label_margin = plant.label_margin * scale if jitter < 1 else 0
     label = Boxes.of(extent(solid, moved.window, frame, label_margin), [plant.class_id])
     scene.boxes = Boxes.merge([scene.boxes, label])
     return True

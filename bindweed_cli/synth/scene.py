@@ -159,7 +159,9 @@ def move_plant(
         rimmed = cv2.copyMakeBorder(plant.pixels, _RIM, _RIM, _RIM, _RIM, cv2.BORDER_REPLICATE)
         affine[:, 2] -= _RIM * matrix.sum(axis=1) + (left, top)
         pixels = cv2.warpAffine(rimmed, affine, size_of(alpha))
-    visible = cv2.sumElems(alpha)[0] / max(1e-9, cv2.sumElems(plant.mask)[0] * _growth(matrix))
+    visible = 1.0
+    if not start.all() or (stop == frame).any():
+        visible = cv2.sumElems(alpha)[0] / max(1e-9, cv2.sumElems(plant.mask)[0] * _growth(matrix))
     x, y = start[0] + left, start[1] + top
     return Moved(np.s_[y : y + alpha.shape[0], x : x + alpha.shape[1]], pixels, alpha, visible)
 
@@ -170,11 +172,9 @@ def _growth(matrix: Floats) -> float:
     return abs(a * d - b * c)
 
 
-def extent(mask: Mask, window: tuple[slice, slice], frame: Size, label_margin: float = 0) -> Floats:
+def extent(mask: Mask, window: tuple[slice, slice], frame: Size, margin: float = 0) -> Floats:
     """Return the box around a mask that lies in a window, as fractions of the frame."""
     x, y, width, height = cv2.boundingRect(mask)
     left, top = window[1].start + x, window[0].start + y
-    corners = np.array(
-        [left - label_margin, top - label_margin, left + width + label_margin, top + height + label_margin]
-    )
+    corners = np.array([left - margin, top - margin, left + width + margin, top + height + margin])
     return (corners / (*frame, *frame)).clip(0, 1)

@@ -22,6 +22,7 @@ from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.manifest import MANIFEST, format_manifest
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.datasets.vetting import require_sound
+from bindweed_cli.datasets.writing import replacing
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import Image, encode_jpeg
 from bindweed_cli.synth.field import FieldRecipe
@@ -37,7 +38,7 @@ LIST, NAMES = "train.txt", "obj.names"
 def load_sources(paths: Sequence[StrPath], reader: Reader) -> Dataset:
     """Read labelled sets, and folders of single-plant photos that have no labels at all."""
     parts = [part for path in paths for part in reader.splits(path, "train").values()]
-    labelled = [part for part in parts if part.photos or part.faults or not part.unlabelled]
+    labelled = [part for part in parts if part.photos or not part.unlabelled or any(one.fatal for one in part.faults)]
     for part in labelled:
         require_sound(part)
     if single := [photo for part in parts if not part.photos for photo in part.unlabelled]:
@@ -94,11 +95,10 @@ class _Written(NamedTuple):
     thumbnail: Image | None
 
 
-def write_set(jobs: Sequence[Job], dataset: Dataset, out: OutputFolder, seed: int) -> Iterator[Ints]:
+def write_set(jobs: Sequence[Job], dataset: Dataset, out: OutputFolder, recipe: str, seed: int) -> Iterator[Ints]:
     """Write the images with their labels, list, names, manifest and preview. Yield each one's classes."""
     stems = [f"synth_{index:06d}" for index in range(len(jobs))]
     files = [stem + suffix for stem in stems for suffix in (".jpg", ".txt")]
-    out.replace_all([*files, PREVIEW, LIST, NAMES, MANIFEST], reading=(photo.path for photo in dataset.photos))
     previewed = set(np.linspace(0, len(jobs) - 1, SHEET_PICTURES).astype(int).tolist())
 
     def write(index: int) -> _Written:
@@ -112,12 +112,13 @@ def write_set(jobs: Sequence[Job], dataset: Dataset, out: OutputFolder, seed: in
             thumbnail(scene.pixels, scene.boxes, dataset.names) if index in previewed else None,
         )
 
-    out.write(NAMES, format_names(dataset.names))
-    sources, thumbnails = {}, []
-    for stem, written in zip(stems, in_streams(write, range(len(jobs))), strict=True):
-        sources[f"{stem}.jpg"] = written.sources
-        thumbnails += [] if written.thumbnail is None else [written.thumbnail]
-        yield written.classes
-    out.write(LIST, b"".join(os.fsencode(os.path.join(out.path, name)) + b"\n" for name in sources))
-    out.write(MANIFEST, format_manifest(sources))
-    out.write(PREVIEW, sheet(thumbnails))
+    with replacing(out, [*files, PREVIEW, LIST, NAMES, MANIFEST], [photo.path for photo in dataset.photos]):
+        out.write(NAMES, format_names(dataset.names))
+        sources, thumbnails = {}, []
+        for stem, written in zip(stems, in_streams(write, range(len(jobs))), strict=True):
+            sources[f"{stem}.jpg"] = written.sources
+            thumbnails += [] if written.thumbnail is None else [written.thumbnail]
+            yield written.classes
+        out.write(LIST, b"".join(os.fsencode(os.path.join(out.path, name)) + b"\n" for name in sources))
+        out.write(MANIFEST, format_manifest(sources, recipe, seed))
+        out.write(PREVIEW, sheet(thumbnails))

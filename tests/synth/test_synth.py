@@ -94,7 +94,9 @@ def test_paper_labels_fit_what_is_visible(bindweed):
         cv2.imwrite(str(write(f"plants/{name}/1.png")), disc(colour, radius))
     cv2.imwrite("plants/beet/bare.png", disc(None))
     assert "Rejected 1 photo" in bindweed("synth", "plants", "--out", "out", "--recipe", "paper", "--count", 80).stderr
-    made, sources, checked = Reader().load(["out"]), json.loads(Path("out/manifest.json").read_text())["sources"], 0
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    assert (manifest["recipe"], manifest["seed"]) == ("paper", 0)
+    made, sources, checked = Reader().load(["out"]), manifest["sources"], 0
     assert made.names == ("beet", "bindweed")
     for index, one in enumerate(made.photos):
         if len(sources[Path(one.path).name]) == 2:  # one plant of each colour, so pixels tell them apart
