@@ -47,8 +47,8 @@ def format_names(names: Names) -> str:
 
 def names_files_among(paths: Sequence[str]) -> list[Path]:
     """Pick out the names files. One with a vague name counts only alone, and if it lists no boxes or photos."""
-    named = [path for path in paths if (os.sep + path).lower().endswith((*_NAMES_ENDINGS, *_VAGUE_ENDINGS))]
-    sure = [path for path in named if (os.sep + path).lower().endswith(_NAMES_ENDINGS)]
+    named = [path for path in paths if path.lower().endswith(_NAMES_ENDINGS + _VAGUE_ENDINGS)]
+    sure = [path for path in named if path.lower().endswith(_NAMES_ENDINGS)]
     return list(map(Path, sure or [path for path in named if not _NO_NAMES.search(read_ends(path, 1024))]))
 
 

@@ -64,7 +64,7 @@ def _split_folders(folder: Path) -> dict[str, list[Path]]:
         names = sorted(os.listdir(parent))
         places = [parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()]
         if len(places) > 1 or (places and not any(map(is_photo, names))):
-            if len(places) < len(names):
+            if any(is_photo(name) or (parent / name).is_dir() for name in names if parent / name not in places):
                 refuse_labels_outside(folder, places)
             splits = {name: [one for one in places if _split_in(one.name) == name] for name in SPLIT_NAMES.values()}
             return {name: found for name, found in splits.items() if found}

@@ -16,15 +16,14 @@ _MASK_FOLDERS = ("masks", VOC_MASKS)
 _PLANT_NUMBERS = "SegmentationObject"  # VOC's other masks, which tell no class
 _BESIDE = "_mask.png"
 _LIKE_A_MASK = re.compile(rf"(?:^|[/\\])(?:{'|'.join(_MASK_FOLDERS)}|{_PLANT_NUMBERS})[/\\]|{_BESIDE}$")
-_CACHES = ("darkmark_image_cache", "@eaDir")  # DarkMark's and Synology's copies of the photos
+_CACHES = ("darkmark_image_cache" + os.sep, "@eaDir" + os.sep)  # DarkMark's and Synology's copies of the photos
 
 
 def source_files(folder: StrPath) -> Sequence[str]:
     """List a folder's files, without masks, other tools' caches, or sub-folders of predictions."""
     top, files = os.path.join(folder, ""), input_files(folder)
     results = [path.removesuffix(PREDICTED_NAMES) for path in files if path.endswith(os.sep + PREDICTED_NAMES)]
-    folders = {path[: path.rfind(os.sep) + 1] for path in files}
-    caches = [one for one in folders if not set(one[len(top) :].split(os.sep)).isdisjoint(_CACHES)]
+    caches = [path[: path.rindex(name)] + name for name in _CACHES for path in files if name in path[len(top) :]]
     if left_out := tuple(sorted({*results, *caches} - {top})):
         notes.info(f"Left out predictions or cached copies in {some_of(left_out)}.")
         files = [path for path in files if not path.startswith(left_out)]

@@ -1,9 +1,10 @@
 """Reading one folder or file of labels, whatever its format."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes
@@ -37,7 +38,7 @@ def read_place(place: Path, given: Declared, root: Path) -> Dataset:
         dataset = with_points(dataset, [])  # LabelMe's reader has not seen the unlabelled photos
     above = [home.absolute().parent] if home.name.lower() in (*SPLIT_NAMES, "images") else []
     near = [os.path.join(folder, POINTS_FILE) for folder in (home, root, *above)]
-    inside = [path for path in files if path[-len(POINTS_FILE) - 1 :].lower() == os.sep + POINTS_FILE]
+    inside = [path for path in files if path.endswith(os.sep + POINTS_FILE)]
     return with_points_files(dataset, [*inside, *filter(os.path.isfile, near)])
 
 
@@ -61,25 +62,25 @@ def _files_in(folder: Path) -> Sequence[str]:
 
 
 def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset:
-    photos, names_files = list(filter(is_photo, files)), names_files_among(files)
+    photos, others = list(filter(is_photo, files)), list(filterfalse(is_photo, files))
+    names_files = names_files_among(others)
     declared = declared_near(folder, names_files, given)
-    by_format: dict[Format | None, list[str]] = {form: [] for form in (*FORMATS, None)}
-    described = {*photos, *map(str, names_files)}
-    for path in files:
-        if path not in described and not path.endswith(TABLE_FILES):
-            by_format[format_of(path)].append(path)
+    by_format: dict[Format | None, list[str]] = defaultdict(list)
+    not_labels = (*TABLE_FILES, *(os.sep + path.name for path in names_files))
+    for path in others:
+        by_format[None if path.endswith(not_labels) else format_of(path)].append(path)
     readings: dict[str, Dataset] = {}
     for form in FORMATS:
         try:
             if by_format[form] or not readings:
-                readings[form.title] = _with_photos(form.read(by_format[form], photos, declared), photos)
+                readings[form.title] = _with_found_photos(form.read(by_format[form], photos, declared), photos)
         except BindweedError:
             if not any(one.has_photos for one in readings.values()):  # else the file is named as unread
                 raise
     # Take the first format that labels a photo. Failing that, take the one with the most label files.
     sizes = {title: len(one.photos) + len(one.faults) for title, one in readings.items()}
     title = next((title for title, one in readings.items() if one.has_photos), max(sizes, key=sizes.__getitem__))
-    dataset = readings.pop(title)
+    dataset = _with_unlabelled(readings.pop(title), photos)
     for other in filter(lambda one: one.has_photos, readings.values()):
         notes.info(f"{folder} has labels in several formats. Its {title} labels are read.")
         dataset = replace(dataset, faults=[*dataset.faults, *lost_boxes(dataset, other)])
@@ -92,22 +93,26 @@ def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset
     return replace(dataset, source=dataset.source or str(folder))
 
 
-def _with_photos(dataset: Dataset, paths: Sequence[str]) -> Dataset:
-    """List the folder's unlabelled photos. If no label found its photo in a usual place, look among them by name."""
+def _with_found_photos(dataset: Dataset, paths: Sequence[str]) -> Dataset:
+    """If no label found its photo in a usual place, look among all the folder's photos by name."""
     photos = list(dataset.photos)
-    if paths and not dataset.has_photos:
+    if photos and not dataset.has_photos:
         index = PathIndex(paths)
         found = [index.closest(photo.path) for photo in photos]
         claims = Counter(path for matches in found for path in matches)
         for number, matches in enumerate(found):
             if len(matches) == 1 and claims[matches[0]] == 1:
                 photos[number] = photos[number]._replace(path=matches[0], exists=True)
-    others = set(paths).difference(photo.path for photo in photos)
-    labelled = {os.path.abspath(photo.path) for photo in photos} if others else set()
+    return replace(dataset, photos=photos)
+
+
+def _with_unlabelled(dataset: Dataset, paths: Sequence[str]) -> Dataset:
+    others = set(paths).difference(photo.path for photo in dataset.photos)
+    labelled = {os.path.abspath(photo.path) for photo in dataset.photos} if others else set()
     unlabelled = [
         Photo(path, "")
         for path in sorted(others)
         if os.path.abspath(path) not in labelled
         and not (path.endswith("preview.jpg") and read_header(path).is_annotated)  # synth's own sheet
     ]
-    return replace(dataset, photos=photos, unlabelled=unlabelled)
+    return replace(dataset, unlabelled=unlabelled)

@@ -125,10 +125,8 @@ def photo_finder(labels: Path) -> Callable[[str], tuple[str, bool]]:
         )
         return sorted(folder / name for name in names if (folder / name).is_dir())
 
-    @cache
-    def index(folder: str) -> PathIndex:
-        return PathIndex(sorted(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else [])
-
+    listing = cache(lambda folder: set(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else set())
+    index = cache(lambda folder: PathIndex(sorted(listing(folder))))
     near = [*inside(home), *inside(Path(os.path.normpath(home / "..")))]
     roots = list(dict.fromkeys(map(str, [home, *near, *(deeper for folder in near for deeper in inside(folder))])))
 
@@ -136,7 +134,7 @@ def photo_finder(labels: Path) -> Callable[[str], tuple[str, bool]]:
         below, _, name = written.replace("\\", "/").rpartition("/")
         places = [os.path.normpath(os.path.join(root, below)) for root in roots] + roots if below else roots
         for place in places:
-            for found in index(place).closest(name):
+            for found in [name] if name in listing(place) else index(place).closest(name):
                 return os.path.join(place, found), True
         return os.path.join(places[0], name), False
 

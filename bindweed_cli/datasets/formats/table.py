@@ -1,6 +1,7 @@
 """Every format of labels that is read or written. A new one is a file in this folder, and a row here."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from bindweed_cli.datasets.declarations import Declared
 from bindweed_cli.datasets.formats import coco, labelme, voc, yolo
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Format:
     title: str
     suffix: str
     recognises: Callable[[str], bool]  # a file with that suffix

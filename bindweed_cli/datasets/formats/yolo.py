@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -58,13 +59,16 @@ def _looks_like_labels(path: str) -> bool:
 def paired(labels: Sequence[str], photos: Sequence[str]) -> list[Photo]:
     """Return the photos that have a label file, then a photo that does not exist for each other label file."""
     texts = {composed(path[:-4]) + ".txt": path for path in labels if path[-4:].lower() == ".txt"}
+    # The places are worked out once for each folder, which counts in large sets.
+    places = cache(lambda folder: [path.removesuffix("_.txt") for path in label_candidates(folder + "_.jpg")])
     labelled = []
-    for path in photos:
-        # The usual place is tried before the rest are worked out, which counts in large sets.
-        key = composed(path)
-        found = texts.get(key.rpartition(".")[0] + ".txt") or texts.get(key + ".txt")
-        if found := found or next(filter(None, map(texts.get, label_candidates(key))), None):
-            labelled.append(Photo(path, found))
+    for path in photos if texts else ():
+        folder, separator, name = composed(path).rpartition(os.sep)
+        stem = name.rpartition(".")[0]
+        for place in places(folder + separator):
+            if found := texts.get(f"{place}{stem}.txt") or texts.get(f"{place}{name}.txt"):
+                labelled.append(Photo(path, found))
+                break
     used = {photo.label_path for photo in labelled}
     return labelled + [Photo(path[:-4] + ".jpg", path, exists=False) for path in texts.values() if path not in used]
 
