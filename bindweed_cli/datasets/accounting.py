@@ -17,6 +17,7 @@ from bindweed_cli.datasets.manifest import MANIFEST
 from bindweed_cli.datasets.mask_search import source_files
 from bindweed_cli.imaging.photo_files import is_photo
 
+_LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 _IN_IMAGES = re.compile(r"(?:^|[/\\])(?:images|JPEGImages)[/\\]")
 
 
@@ -53,10 +54,10 @@ def with_unread_named(dataset: Dataset, files: Sequence[str]) -> Dataset:
     archives = [path for path in files if path.lower().endswith(ARCHIVES)]
     faults = [Fault("unread file", path, 0, "it is an archive, which is not opened here.", False) for path in archives]
     if dataset.unlabelled:
-        # A PNG outside `images` that is named after a photo inside it is some kind of mask.
+        # A lossless picture outside `images` that is named after a photo inside it is some kind of mask.
         in_images = {photo_key(path) for path in files if is_photo(path) and _IN_IMAGES.search(path)}
         outside = (photo.path for photo in dataset.unlabelled if not _IN_IMAGES.search(photo.path))
-        masks = {path for path in outside if path.lower().endswith(".png") and photo_key(path) in in_images}
+        masks = {path for path in outside if path.lower().endswith(_LOSSLESS) and photo_key(path) in in_images}
         dataset = replace(dataset, unlabelled=[photo for photo in dataset.unlabelled if photo.path not in masks])
         suspects = {path for path in files if path.lower().endswith((*UNREAD, ".txt"))}.difference(archives)
         suspects = {path for path in suspects if not path.lower().endswith((POINTS_FILE, MANIFEST, *TABLE_FILES))}
@@ -76,11 +77,11 @@ def _unread(dataset: Dataset, suspects: Sequence[str]) -> Iterator[Fault]:
     for (_, suffix), paths in groups.items():
         unread = [path for path in paths if os.path.abspath(path) not in read]
         # Among label files that were read, an unread one has lost its photo, and another may have the same name.
-        if not wanting or not unread or (unread != paths and all(map(format_of, unread))):
+        if not unread or (unread != paths and all(map(format_of, unread))):
             continue
         path = next((path for path in unread if _photo_of(path) in wanting), unread[0])
-        if suffix == ".png":
-            cause = "as a mask outside `masks`. If its pixels are classes, give its folder that name."
+        if suffix in _LOSSLESS:
+            cause = "as a mask that is not read. A mask of classes must be a PNG in a folder called `masks`."
         elif format_of(path):
             cause = "but in another place or format than the other labels. Put them together, in one format."
         else:
@@ -88,7 +89,7 @@ def _unread(dataset: Dataset, suspects: Sequence[str]) -> Iterator[Fault]:
         # Unknown files that labelled photos have too hold something else, such as a camera's settings.
         if _photo_of(path) in wanting and (format_of(path) or labelled.isdisjoint(map(_photo_of, unread))):
             yield Fault("unread labels", path, 0, f"it seems to label {wanting[_photo_of(path)]}, {cause}")
-        elif suffix != ".txt":
+        elif suffix in _LOSSLESS or (wanting and suffix != ".txt"):
             yield Fault("unread file", path, 0, f"it may hold labels, {cause}", fatal=False)
 
 

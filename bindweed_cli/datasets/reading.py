@@ -62,7 +62,8 @@ def _files_in(folder: Path) -> Sequence[str]:
 
 
 def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset:
-    photos, others = list(filter(is_photo, files)), list(filterfalse(is_photo, files))
+    photos = list(filter(is_photo, files))
+    others = list(filterfalse(is_photo, files))
     names_files = names_files_among(others)
     declared = declared_near(folder, names_files, given)
     by_format: dict[Format | None, list[str]] = defaultdict(list)

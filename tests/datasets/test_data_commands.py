@@ -54,6 +54,7 @@ def test_round_trips_keep_every_box(bindweed, tmp_path_factory, forms, seed):
         ("coco", "_annotations.coco.json"),
     ],
 )
+@pytest.mark.slow
 def test_every_form_works_in_every_command(bindweed, scenes, form, entry):
     bindweed("data", "convert", scenes, "--to", form, "--out", "set")
     dataset = Path("set", entry)
@@ -146,6 +147,7 @@ def test_split_is_seeded_and_keeps_copies_together(bindweed, scenes):
 
 
 @pytest.mark.parametrize(("name", "most_leaked"), [("sesame", 0.05), ("sudars", 0.05)])
+@pytest.mark.slow
 def test_split_keeps_the_recorded_groups_and_the_class_shares(shared, name, most_leaked):
     folder = shared / "data" / name
     groups = {

@@ -213,6 +213,7 @@ def test_an_outline_of_the_soil_around_a_plant_is_rejected(bindweed, monkeypatch
     assert Reader().load(["out"]).labels.outlines[0] is None
 
 
+@pytest.mark.slow
 def test_segment_anything_outlines_real_soy_as_its_labellers_did(bindweed, shared):
     pytest.importorskip("transformers")
     truth = Reader().load([shared / "data/soy/valid"])

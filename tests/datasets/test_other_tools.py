@@ -200,6 +200,7 @@ def test_names_in_latin_1_or_with_a_line_end_convert_and_read_back(bindweed, for
     assert [one.exists for one in dataset.photos] == [True] * 3
 
 
+@pytest.mark.slow
 def test_odd_names_go_through_detect_map_and_synth(bindweed, scenes):
     for index, stem in enumerate((os.fsdecode(b"S\xfcd"), "a\nb")):
         for suffix in (".jpg", ".txt"):

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -121,10 +122,12 @@ def test_points_as_spreadsheets_save_them(folder, text):
         ("b.png,0,2,0,3,weed", "more cells"),
         ("b.png,.2,.3,wed", "wed is none of"),
         ("b.png,.2,.3", "needs a photo, a class"),
+        ("../a.png,.2,.3,weed", "outside the set"),
         ("other/b.png,.2,.3,weed", "not among"),
     ],
 )
 def test_a_bad_row_is_named(folder, row, cause):
+    shutil.copy(folder / "a.png", folder.parent)
     (folder / "points.csv").write_text(f"photo,x,y,class\nc.png,.5,.5,crop\n{row}\n")
     with pytest.raises(BindweedError, match=rf"points\.csv:3: .*{cause}"):
         READER.load([folder])

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ TABLE_FILES = (
     "_classes.csv",
 )  # fmt: skip
 _NOT_PLANTS = {
-    **dict.fromkeys(("background", "soil", "ground"), 0),
+    **dict.fromkeys(("background", "bg", "soil", "bare soil", "ground"), 0),
     **dict.fromkeys(("void", "ignore", "unlabeled", "unlabelled"), UNKNOWN),
 }
 _GAP = r"""[\s,;:"()|]"""
@@ -36,18 +35,29 @@ _LONGEST_ROW = 200
 
 
 class _Table(NamedTuple):
-    path: Path
+    path: str  # empty where the class names stand for a table
     entries: dict[int, str]  # by value, or by colour as 0xRRGGBB
     by_colour: bool
 
+    def values(self, names: Names) -> dict[int, int]:
+        """Return what each code means in a set with these classes. Black is soil, unless the table says otherwise."""
+        values = {0: 0} if self.by_colour else {0: 0, UNKNOWN: UNKNOWN}
+        for code, name in self.entries.items():
+            values[code] = names.index(name) + 1 if name in names else _NOT_PLANTS[_plain(name)]
+        return values
+
 
 def _plain(name: str) -> str:
-    return name.strip("_").lower()
+    return re.sub(r"^[\W\d_]+|_+$", "", name).lower()  # also of `0: Background`
+
+
+def _is_plant(name: str) -> bool:
+    return _plain(name) not in _NOT_PLANTS
 
 
 def first_class_value(names: Names) -> int:
     """Return the value of class 0 in a mask that has no table: 1, unless the names start with the background."""
-    return 1 - len(list(takewhile(lambda name: _plain(name) in _NOT_PLANTS, names)))
+    return 1 - next((index for index, name in enumerate(names) if _is_plant(name)), 0)
 
 
 def with_masks(dataset: Dataset) -> Dataset:
@@ -57,41 +67,37 @@ def with_masks(dataset: Dataset) -> Dataset:
         return dataset
     folder = Path(next(iter(paths.values()))).parent
     near = (home / name for home in (folder, *folder.parents[:2]) for name in TABLE_FILES)
-    table = next(filter(None, map(_read_table, filter(os.path.isfile, near))), None) or _table_of_names(dataset, folder)
-    boxed = {dataset.names[index] for index in set(dataset.labels.classes.tolist()) if index < len(dataset.names)}
-    unused = {name: None for name in dataset.names if _plain(name) in _NOT_PLANTS and name not in boxed}
-    if unused and dataset.labels.classes.max(initial=0) < len(dataset.names):
-        dataset = renamed(dataset, unused)
-    plants = [name for name in table.entries.values() if _plain(name) not in _NOT_PLANTS]
-    names = tuple(dict.fromkeys([*dataset.names, *plants]))
-    values = {0: 0} if table.by_colour else {0: 0, UNKNOWN: UNKNOWN}
-    values |= {
-        code: names.index(name) + 1 if name in names else _NOT_PLANTS[_plain(name)]
-        for code, name in table.entries.items()
-    }
-    if table.path != folder:
-        dataset = replace(dataset, names_from=dataset.names_from or str(table.path))
-    elif len(dataset.names) <= 1:
+    table = next(filter(None, map(_read_table, filter(os.path.isfile, near))), None) or _table_of_names(dataset)
+    is_named = bool(dataset.names or table.path)
+    boxed = {name for name, count in zip(dataset.names, dataset.class_counts, strict=False) if count}
+    if len(dataset.class_counts) == len(dataset.names):  # else a class is beyond the names, which is reported later
+        dataset = renamed(dataset, {name: None for name in set(dataset.names) - boxed if not _is_plant(name)})
+    names = tuple(dict.fromkeys([*dataset.names, *filter(_is_plant, table.entries.values())]))
+    values = table.values(names)
+    if not table.path and len(dataset.names) <= 1:
         values[WHITE] = 1
-    only_masked = [
-        one._replace(label_path=paths[one.path], is_boxed=False) for one in dataset.unlabelled if one.path in paths
-    ]
+    masked = [photo for photo in dataset.unlabelled if photo.path in paths]
     photos = [
         photo._replace(mask=MaskFile(paths[photo.path], values, table.by_colour)) if photo.path in paths else photo
-        for photo in dataset.photos + only_masked
+        for photo in dataset.photos + [one._replace(label_path=paths[one.path], is_boxed=False) for one in masked]
     ]
     unlabelled = [photo for photo in dataset.unlabelled if photo.path not in paths]
-    # CVAT's VOC sets hold each plant either as a box or in the mask. In others, a class is one or the other.
+    source = dataset.names_from or table.path
+    dataset = replace(dataset, names=names, names_from=source, photos=photos, unlabelled=unlabelled)
+    if not is_named:
+        dataset = _with_plants(dataset, [])
+        return replace(dataset, names=numbered(int(dataset.labels.classes.max(initial=0)) + 1))
+    # In CVAT's VOC sets, each plant is either a box or in the mask. Elsewhere, a whole class is one or the other.
     unboxed = [index for index, name in enumerate(names) if folder.name == VOC_MASKS or name not in boxed]
-    is_named = bool(dataset.names) or table.path != folder
-    dataset = _with_plants(
-        replace(dataset, names=names, photos=photos, unlabelled=unlabelled), unboxed if is_named else []
-    )
-    return dataset if is_named else replace(dataset, names=numbered(int(dataset.labels.classes.max(initial=0)) + 1))
+    dataset = _with_plants(dataset, unboxed)
+    if not (table.path or boxed or dataset.class_counts[-1]) and dataset.class_counts[:-1].all() and names[1:]:
+        message = f"no mask has {names[-1]}. If {names[0]} is value 0 in the masks, rename it to `background`."
+        return replace(dataset, faults=[*dataset.faults, Fault("unused class", source, 0, message, fatal=False)])
+    return dataset
 
 
-def _table_of_names(dataset: Dataset, folder: Path) -> _Table:
-    names = dataset.names or numbered(int(dataset.labels.classes.max(initial=-1)) + 1 or UNKNOWN - 1)
+def _table_of_names(dataset: Dataset) -> _Table:
+    names = dataset.names or numbered(len(dataset.class_counts) or UNKNOWN - 1)
     entries = {value: name for value, name in enumerate(names, first_class_value(names)) if 0 < value < UNKNOWN}
     misplaced = [name for name in entries.values() if _NOT_PLANTS.get(_plain(name)) == 0]
     if misplaced and not len(dataset.labels):
@@ -99,7 +105,7 @@ def _table_of_names(dataset: Dataset, folder: Path) -> _Table:
             f"{dataset.names_from} lists {misplaced[0]} after a plant, so the masks' values are unclear. "
             "Put a _classes.csv beside their folder, with a line such as `2, weed` for each value."
         )
-    return _Table(folder, entries, by_colour=False)
+    return _Table("", entries, by_colour=False)
 
 
 def _with_plants(dataset: Dataset, classes: Sequence[int]) -> Dataset:
@@ -148,7 +154,7 @@ def _read_table(path: Path) -> _Table | None:
         (name,) = checked_names([match["name"]], path)
         if entries.setdefault(code, name) != name:
             raise BindweedError(f"{path}:{number}: {name} and {entries[code]} cannot be told apart in a mask.")
-    return _Table(path, entries, by_colour) if entries else None
+    return _Table(str(path), entries, by_colour) if entries else None
 
 
 def _in_usual_order(lines: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def read_points(path: str) -> Iterator[tuple[int, Point]]:
                 f"{path}:{line}: a row needs a photo, a class, and x and y as fractions from 0 to 1, not pixels. "
                 f"This one has {', '.join(repr(cell[:60]) for cell in (photo, *place, name))}."
             )
-        yield line, Point(photo, x, y, checked_names([name], f"{path}:{line}")[0])
+        yield line, Point(photo, x, y, " ".join(name.split()))
 
 
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
@@ -129,6 +130,8 @@ def _located(path: str, dataset: Dataset) -> Iterator[Source]:
             raise BindweedError(f"{path}:{line}: {point.photo} {cause}")
         if meant[0] in own:
             yield point._replace(photo=meant[0]), path, line
+        elif Path(folder).is_relative_to(os.path.abspath(dataset.source)):  # else the file serves other splits too
+            raise BindweedError(f"{path}:{line}: {point.photo} is outside the set. Move it into {dataset.source}.")
 
 
 def with_points(dataset: Dataset, points: Sequence[Source]) -> Dataset:
@@ -136,7 +139,8 @@ def with_points(dataset: Dataset, points: Sequence[Source]) -> Dataset:
     names = dataset.names
     if not names and not len(dataset.labels):
         used = {point.name.casefold(): point.name for point, _, _ in reversed(points)}
-        names = tuple(sorted(name for key, name in used.items() if key != SOIL_NAME))
+        plants = sorted(name for key, name in used.items() if key != SOIL_NAME)
+        names = checked_names(plants, points[0][1]) if plants else ()
     classes = {name.casefold(): index for index, name in enumerate(names)} | {SOIL_NAME: SOIL}
     photos = dataset.photos + [photo._replace(is_boxed=False) for photo in dataset.unlabelled]
     numbers = {os.path.abspath(photo.path): index for index, photo in enumerate(photos)}
