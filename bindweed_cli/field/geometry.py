@@ -24,7 +24,9 @@ def reproject(points: Floats, source: str, target: str) -> Floats:
     """Move (n, 2) points, east first, between coordinate systems."""
     if source == target:
         return points
-    return np.column_stack(_transformer(source, target, always_xy=True).transform(*points.T))
+    transformer = _transformer(*sorted((source, target)), always_xy=True)  # slow to make, so one serves both ways
+    east, north = points.T
+    return np.column_stack(transformer.transform(east, north, direction="FORWARD" if source < target else "INVERSE"))
 
 
 def reproject_shape(shape: Geometry, source: str, target: str) -> Geometry:

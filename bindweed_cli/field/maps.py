@@ -73,7 +73,7 @@ class Extent:
         part = canvas[start[1] : end[1], start[0] : end[0]]
         if part.size:
             warped = cv2.warpPerspective(bgra, _warp(size_of(bgra), target - start), size_of(part))
-            np.copyto(part, warped[..., :3], where=warped[..., 3:] > 250)
+            cv2.copyTo(cv2.cvtColor(warped, cv2.COLOR_BGRA2BGR), (warped[..., 3] > 250).view(np.uint8), part)
 
     def areas(self, label: str, colour: str, shapes: Geometry, opacity: int) -> MapLayer:
         """Draw polygons with a solid edge, and an opacity inside from 0 to 255."""

@@ -1,5 +1,6 @@
 """Overlapping tiles over a georeferenced image, read at a model's ground scale."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -55,9 +56,8 @@ class Tile:
 
     def outlines(self, is_marked: Flags) -> list[Geometry]:
         """Return the marked cells of a grid over the tile, as polygons in the image's pixels."""
-        shapes = rasterio.features.shapes(
-            is_marked.view(np.uint8), is_marked, transform=self.to_image(size_of(is_marked))
-        )
+        to_image = self.to_image(size_of(is_marked))
+        shapes = rasterio.features.shapes(is_marked.view(np.uint8), is_marked, transform=to_image)
         return [shapely.geometry.shape(one) for one, _ in shapes]
 
     @property
@@ -103,9 +103,10 @@ def clear_unusable(is_seen: Flags, pixels: Image, *, needs_colour: bool) -> str 
     """Unmark the parts of a picture that show no usable ground, and return the reason for one of them."""
     reason = None
     for seen, part in _parts(is_seen, pixels):
-        # Empty pixels take the ground's mean colour, so that their edge adds no texture and no hue.
-        filled = part if seen.all() else np.where(seen[..., None], part, part[seen].mean(axis=0).astype(np.uint8))
-        if why := why_unusable(filled, needs_colour=needs_colour):
+        if not seen.all():  # empty pixels take the ground's mean colour, so their edge adds no texture and no hue
+            mask = seen.view(np.uint8)
+            part = cv2.copyTo(part, mask, cv2.add(np.zeros_like(part), cv2.mean(part, mask)))
+        if why := why_unusable(part, needs_colour=needs_colour):
             seen[:], reason = False, why
     return reason
 
@@ -144,14 +145,19 @@ def _scale(image: GeoImage, record: Record) -> Floats:
 
 def with_ground_scale(record: Record, mm_per_pixel: float | None, photo_side: int | None) -> Record:
     """Return the record of a model whose training photos had this ground scale and this longer side."""
-    size = (photo_side, photo_side) if photo_side else record.photo_size
-    if not mm_per_pixel or (not size and mm_per_pixel == record.mm_per_pixel):
+    if not mm_per_pixel:
         return record
-    if not size:
+    if photo_side:
+        reduction = photo_side / max(record.size)
+    elif record.photo_size:
+        reduction = math.sqrt(math.prod(record.photo_size) / math.prod(record.working_size(record.photo_size)))
+    elif mm_per_pixel == record.mm_per_pixel:  # an older model's own scale, repeated
+        return record
+    else:
         raise BindweedError(
             "--mm-per-pixel is the ground scale of the model's training photos, but the model does not record their "
             f"size. Add --photo-side PIXELS. If your scale is per pixel of the network, that is {max(record.size)}."
         )
-    scale = mm_per_pixel * max(size) / max(record.size if photo_side else record.working_size(size))
-    notes.info(f"Training photos of {max(size)} px at {mm_per_pixel:g} mm are {scale:.3g} mm a pixel to the network.")
+    scale = mm_per_pixel * reduction
+    notes.info(f"Training photos at {mm_per_pixel:g} mm a pixel are {scale:.3g} mm a pixel to the network.")
     return replace(record, mm_per_pixel=scale)

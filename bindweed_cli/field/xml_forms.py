@@ -88,7 +88,7 @@ def _covered(line: Element) -> Geometry:
     """Return the ground under an obstacle's point or line, and inside it if it is a ring."""
     is_ring, radius = line.get("A") in (_EXTERIOR, _INTERIOR), _width_m(line) / 2
     corners = _isoxml_corners(line)
-    place = Local(*corners[0])
+    place = Local(*np.round(corners[0], 1))  # obstacles that share a place share its transformer
     is_ring = len(set(corners)) > 2 and (is_ring or corners[0] == corners[-1])
     shape = shapely.Polygon(corners) if is_ring else shapely.LineString([corners[0], *corners])
     edge = place.metres(shape.boundary if is_ring else shape).buffer(radius or (0 if is_ring else _UNSIZED_M))
