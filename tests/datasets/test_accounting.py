@@ -138,6 +138,17 @@ def test_what_other_tools_write_is_read_whole(bindweed, files, boxes):
     assert named_boxes(load("out")) == boxes
 
 
+def test_roboflows_voc_polygon_is_the_outline():
+    corners = "<x1>6</x1><y1>4</y1><x2>30</x2><y2>4</y2><x3>30</x3><y3>20</y3><x4>6</x4><y4>20</y4>"
+    make({"a.jpg": None, "a.xml": voc(f"{BNDBOX}<polygon>{corners}</polygon>")})
+    assert (read_mask(load(), 0, (60, 40)) == (MASK == 1)).all()
+
+
+def test_masks_that_never_show_the_last_class_are_doubted(bindweed):
+    make({"a.jpg": None, "masks/a.png": MASK, "classes.txt": "Boden\ncrop\nweed"})
+    assert "If Boden is value 0" in bindweed("data", "check", "set").stdout
+
+
 def test_a_boxed_plant_that_the_mask_lacks_is_not_soil():
     make({"a.jpg": None, "masks/a.png": MASK * (MASK == 2), "a.txt": "0" + BOX[1:], "classes.txt": "crop\nweed"})
     assert (read_mask(load(), 0, (60, 40)) == np.where(MASK == 1, UNKNOWN, MASK)).all()
