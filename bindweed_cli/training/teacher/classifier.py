@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from sklearn.kernel_ridge import KernelRidge
 
 from bindweed_cli.core.boxes import Floats
+from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.training.teacher.features import FeatureStore
 
-SOIL = -1
+_REACH = 1.0
+_SOIL_WEIGHT, _SOIL_MARGIN, _GAMMA, _ALPHA = 0.1, 0.1, 1, 0.05
 
 
 class Spot(NamedTuple):
@@ -28,27 +30,44 @@ class Point(NamedTuple):
 
 
 class Teacher:
+    """Kernel ridge regression from a patch's vector to its class."""
+
     def __init__(self, store: FeatureStore, points: Sequence[Point]) -> None:
         self.store, self.points = store, points
-        known = [point for point in points if store.features(point.photo).patches.any()]
-        self.values = np.unique([point.class_id + 1 for point in known] or [0]).astype(np.uint8)
-        if len(self.values) > 1:
-            self._model = LogisticRegression(C=0.1, class_weight="balanced", max_iter=300)
-            self._model.fit([self._vector(point) for point in known], [point.class_id + 1 for point in known])
+        examples = [(vector, point.class_id, 1.0) for point in points if (vector := self._vector(point)) is not None]
+        # The bare ground around the leaves is an example of soil that costs no answer.
+        photos = dict.fromkeys(point.photo for point in points)
+        examples += [(store.features(photo).soil[0], SOIL, _SOIL_WEIGHT) for photo in photos if _SOIL_WEIGHT]
+        vectors, classes, weights = map(np.array, zip(*examples or [(np.zeros(384), SOIL, 1)], strict=True))
+        self.classes, self.examples = np.union1d(classes, [SOIL]), vectors.astype(np.float32)
+        self._model = KernelRidge(alpha=_ALPHA, kernel="rbf", gamma=_GAMMA)
+        self._model.fit(self.examples, (classes[:, None] == self.classes).astype(np.float32), weights)
 
-    def _vector(self, point: Point) -> Floats:
-        _, patches, vectors = self.store.features(point.photo)
-        place = np.array([point.y, point.x]) * patches.shape - 0.5
-        return vectors[np.linalg.norm(np.argwhere(patches) - place, axis=1).argmin()].astype(np.float32)
+    def _vector(self, point: Point) -> Floats | None:
+        """Return the nearest patch's vector. A point that is off the leaves says nothing about them."""
+        features = self.store.features(point.photo)
+        distances = np.linalg.norm((features.spots - (point.x, point.y)) * size_of(features.fill), axis=1)
+        if value_at(features.leaves, point) or (point.class_id != SOIL and (distances < _REACH).any()):
+            return features.vectors[distances.argmin()]
+        return None
 
-    def probabilities(self, vectors: Floats) -> Floats:
-        if len(self.values) == 1 or not len(vectors):
-            return np.ones((len(vectors), len(self.values)))
-        return self._model.predict_proba(vectors.astype(np.float32))
+    def scores(self, vectors: Floats) -> Floats:
+        """Return a column for each of `classes`, near 1 where a vector is of that class."""
+        if not len(vectors):
+            return np.zeros((0, len(self.classes)))
+        return self._model.predict(vectors.astype(np.float32)) - _SOIL_MARGIN * (self.classes == SOIL)
 
     def class_map(self, photo: str) -> Image:
         """Return 0 for soil, and otherwise the class plus 1, for a reduced copy of the photo."""
-        leaves, patches, vectors = self.store.features(photo)
-        grids = np.zeros((len(self.values), *patches.shape), np.float32)
-        grids[:, patches] = self.probabilities(vectors).T
-        return self.values[np.argmax([cv2.resize(grid, size_of(leaves)) for grid in grids], axis=0)] * leaves
+        leaves, fill, vectors, *_ = self.store.features(photo)
+        grids = np.zeros((len(self.classes), *fill.shape), np.float32)
+        grids[:, fill > 0] = self.scores(vectors).T * np.sqrt(fill[fill > 0])
+        best = np.argmax([cv2.resize(grid, size_of(leaves))[leaves] for grid in grids], axis=0)
+        class_map = np.zeros(leaves.shape, np.uint8)
+        class_map[leaves] = self.classes[best] + 1
+        return class_map
+
+
+def value_at(picture: Image, spot: Spot | Point) -> int:
+    width, height = size_of(picture)
+    return int(picture[min(int(spot.y * height), height - 1), min(int(spot.x * width), width - 1)])

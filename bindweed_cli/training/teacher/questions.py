@@ -7,35 +7,40 @@ import numpy as np
 from scipy.stats import binomtest
 from sklearn.cluster import KMeans
 
-from bindweed_cli.training.teacher.classifier import Point, Spot, Teacher
+from bindweed_cli.training.teacher.classifier import Point, Spot, Teacher, value_at
 from bindweed_cli.training.teacher.features import FeatureStore
+
+_VARIED_QUESTIONS, _POOL, _DOUBTFUL_SHARE = 10, 3000, 0.05
 
 
 def next_questions(teacher: Teacher, count: int = 5, skipped: Sequence[Spot] = (), seed: int = 0) -> list[Spot]:
-    """Return up to `count` spots on the photos that are ready: varied at first, and then the most doubtful."""
-    asked = {one[:3] for one in (*teacher.points, *skipped)}
+    """Return up to `count` unlike spots on the photos that are ready: varied at first, and then the most doubtful."""
+    asked = {(photo, round(x, 4), round(y, 4)) for photo, x, y, *_ in (*teacher.points, *skipped)}
     spots, rows = [], []
     for photo in teacher.store.ready:
-        leaves, patches, vectors = teacher.store.features(photo)
-        for (y, x), vector in zip(((np.argwhere(patches) + 0.5) / patches.shape).tolist(), vectors, strict=True):
-            if leaves[int(y * len(leaves)), int(x * leaves.shape[1])] and (photo, x, y) not in asked:
+        features = teacher.store.features(photo)
+        for row in features.clear_rows.tolist():
+            x, y = features.spots[row].tolist()
+            if (photo, round(x, 4), round(y, 4)) not in asked:
                 spots.append(Spot(photo, x, y))
-                rows.append(vector)
-    if len(spots) <= count:
-        return spots
-    pool, vectors = np.random.default_rng(seed).permutation(len(spots))[:4000], np.array(rows, np.float32)
-    if len(teacher.points) >= 10 and len(teacher.values) > 1:
-        margins = np.diff(np.sort(teacher.probabilities(vectors[pool]))[:, -2:])[:, 0]
-        pool = pool[margins.argsort()[: max(count, len(pool) // 10)]]
-    nearest = KMeans(count, n_init=1, random_state=seed).fit_transform(vectors[pool]).argmin(axis=0)
-    return [spots[index] for index in pool[np.unique(nearest)]]
+                rows.append(features.vectors[row])
+    if len(spots) <= count + _VARIED_QUESTIONS:
+        return spots[:count]
+    pool = np.random.default_rng([seed, len(asked)]).permutation(len(spots))[:_POOL]
+    vectors, clusters = np.array([rows[index] for index in pool], np.float32), max(count, _VARIED_QUESTIONS)
+    if len(teacher.points) >= _VARIED_QUESTIONS and len(teacher.classes) > 1:
+        second, best = np.sort(teacher.scores(vectors))[:, -2:].T
+        doubtful = np.argsort(best - second)[: max(count, int(_DOUBTFUL_SHARE * len(pool)))]
+        pool, vectors, clusters = pool[doubtful], vectors[doubtful], count
+    centres = np.unique(KMeans(clusters, n_init=1, random_state=seed).fit_transform(vectors).argmin(axis=0))
+    familiarity = (vectors[centres] @ teacher.examples.T).max(axis=1)
+    return [spots[index] for index in pool[centres[familiarity.argsort()[:count]]]]
 
 
 def blind_spots(store: FeatureStore, count: int, seed: int) -> list[Spot]:
     """Draw spots at random from the leaves of the photos that are ready, whatever any teacher calls them."""
-    rng, photos = np.random.default_rng(seed), store.ready
-    areas = np.array([store.features(photo).leaves.mean() for photo in photos])
-    spots = []
+    rng, photos, spots = np.random.default_rng(seed), store.ready, []
+    areas = np.array([store.features(photo).fill.mean() for photo in photos])
     for index in rng.choice(len(photos), count, p=areas / areas.sum()) if areas.any() else []:
         leaves = store.features(photos[index]).leaves
         y, x = (rng.choice(np.argwhere(leaves)) + 0.5) / leaves.shape
@@ -55,11 +60,9 @@ class Share(NamedTuple):
 def blind_check(teacher: Teacher, answers: Sequence[Point]) -> dict[int, Share]:
     """Score the teacher on answers to `blind_spots`, which it must not have learned. The keys are their classes."""
     maps = {photo: teacher.class_map(photo) for photo in {answer.photo for answer in answers}}
-    hits: dict[int, list[bool]] = {}
-    for photo, x, y, class_id in answers:
-        height, width = maps[photo].shape
-        hits.setdefault(class_id, []).append(bool(maps[photo][int(y * height), int(x * width)] == class_id + 1))
-    return {
-        class_id: Share(sum(own), len(own), *map(float, binomtest(sum(own), len(own)).proportion_ci(0.9)))
-        for class_id, own in sorted(hits.items())
-    }
+    shares = {}
+    for class_id in sorted({answer.class_id for answer in answers}):
+        hits = [value_at(maps[one.photo], one) == class_id + 1 for one in answers if one.class_id == class_id]
+        low, high = binomtest(sum(hits), len(hits)).proportion_ci(0.9)
+        shares[class_id] = Share(sum(hits), len(hits), float(low), float(high))
+    return shares
