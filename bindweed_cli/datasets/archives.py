@@ -1,4 +1,4 @@
-"""A zipped set, unpacked for as long as the command runs."""
+"""A zip, unpacked for as long as the command runs."""
 
 import atexit
 import os
@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from bindweed_cli.core import limits
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.files import walk
 from bindweed_cli.datasets.formats.table import ARCHIVES
 
 _UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
@@ -19,8 +20,9 @@ _UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
 
 def unpacked(path: Path) -> Path:
     """Return the folder of the set, inside any that only wrap it."""
-    status = path.stat()
-    folder = _unpacked(path.resolve(), status.st_size, status.st_mtime_ns)
+    folder = extracted(path)
+    if inner := [os.path.relpath(file, folder) for file in walk(folder) if file.lower().endswith(ARCHIVES)]:
+        raise BindweedError(f"{path} holds another archive, {some_of(inner)}. Unpack them first.")
     while True:
         entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__MACOSX"]
         if len(entries) != 1 or not entries[0].is_dir():
@@ -28,8 +30,14 @@ def unpacked(path: Path) -> Path:
         folder = entries[0]
 
 
+def extracted(path: Path) -> Path:
+    """Return a temporary folder with every member of the zip."""
+    status = path.stat()
+    return _extracted(path.resolve(), status.st_size, status.st_mtime_ns)
+
+
 @cache
-def _unpacked(path: Path, size: int, changed: int) -> Path:
+def _extracted(path: Path, size: int, changed: int) -> Path:
     scratch = tempfile.mkdtemp(prefix="bindweed-")
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     folder = Path(scratch, "unpacked", path.name)  # so deep that no search for names leaves it
@@ -45,8 +53,6 @@ def _unpacked(path: Path, size: int, changed: int) -> Path:
             written = set()
             for member in (one for one in members if not one.is_dir()):
                 member.filename = _name_of(member).replace("\\", "/")
-                if member.filename.lower().endswith(ARCHIVES) and "__MACOSX" not in member.filename:
-                    raise BindweedError(f"{path} holds another archive, {member.filename}. Unpack them first.")
                 file = os.stat(archive.extract(member, folder)).st_ino
                 if file in written and not member.is_dir():
                     raise BindweedError(f"{path} holds two files called {member.filename}. Pack it again.")
