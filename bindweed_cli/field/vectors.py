@@ -1,9 +1,7 @@
 """Vector files, alone or in folders and archives. All that they hold is read, or named in an error."""
 
-import os
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +18,7 @@ from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_bytes, read_json
-from bindweed_cli.datasets.archives import unpacked
+from bindweed_cli.datasets.archives import extracted
 from bindweed_cli.field.geometry import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
 from bindweed_cli.field.xml_forms import Row, isoxml_rows, kml_rows
 
@@ -80,17 +78,17 @@ def read_layers(path: Path) -> list[Features]:
     """Return the layers that hold features, of a file and of every file that it holds or links to."""
     if not path.exists():
         raise BindweedError(f"{path}: no such file.")
-    files, titles, layers, size = [path], {path: str(path)}, [], 0
-    for file in files:  # the list grows as containers are opened
+    waiting, titles, layers, size = [path], {path: str(path)}, [], 0
+    while waiting:  # depth first, so that an archive's size is counted before the next is unpacked
+        file = waiting.pop()
         size += file.stat().st_size
-        if len(files) > _MOST_FILES or size > limits.INDEX_BYTES:
+        if len(titles) > _MOST_FILES or size > limits.INDEX_BYTES:
             raise BindweedError(f"{path} holds over {_MOST_FILES:,} files or 1 GB. Give only the field's own files.")
         found, inner = _open(file, titles[file])
         layers += [layer for layer in found if len(layer.shapes)]
-        for member in inner:
-            if member not in titles:
-                files.append(member)
-                titles[member] = f"{titles[file]}/{member.name}"
+        fresh = {member: f"{titles[file]}/{member.name}" for member in inner if member not in titles}
+        titles |= fresh
+        waiting += reversed(fresh)
     for layer in layers:
         layer.refuse(shapely.get_num_coordinates(layer.shapes) == 0, _UNREADABLE)
         is_placed = (np.abs(shapely.bounds(layer.shapes)) <= (180, 90, 180, 90)).all(axis=1)
@@ -106,7 +104,7 @@ def _open(path: Path, title: str) -> tuple[list[Features], list[Path]]:
     if suffix not in _SUFFIXES:
         raise BindweedError(f"{title} may hold shapes, but is none of {', '.join(_SUFFIXES)}. Convert or remove it.")
     if suffix in _ARCHIVES:
-        return [], _members(_unpacked(path, title))
+        return [], _members(extracted(path))
     try:
         return _read_xml(path, title) if suffix in _XML else (list(_read_with_gdal(path, title)), [])
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError):
@@ -122,15 +120,6 @@ def _members(folder: Path) -> list[Path]:
     files = [file for file in sorted(folder.iterdir()) if file.is_dir() or not _NO_SHAPES.fullmatch(file.name)]
     shapefiles = {file.stem for file in files if file.suffix.lower() == ".shp"}
     return [file for file in files if not (file.stem in shapefiles and file.suffix.lower() in _SIDECARS)]
-
-
-def _unpacked(path: Path, title: str) -> Path:
-    folder = unpacked(path)
-    with zipfile.ZipFile(path) as archive:
-        packed = [name for name in archive.namelist() if not _NO_SHAPES.fullmatch(re.split(r"[/\\]", name)[-1] or "._")]
-    if len(packed) != sum(not _NO_SHAPES.fullmatch(name) for _, _, names in os.walk(folder) for name in names):
-        raise BindweedError(f"{title} has members that are hidden or share a name. Unpack it, and pack what is needed.")
-    return folder
 
 
 def _read_xml(path: Path, title: str) -> tuple[list[Features], list[Path]]:

@@ -109,7 +109,7 @@ def test_members_that_share_a_name_are_refused():
     with zipfile.ZipFile("ponds.zip", "w") as archive:
         for name, pond in zip(("a/doc.kml", "a\\doc.kml"), PONDS, strict=False):
             archive.writestr(name, kml_text(All=[pond]))
-    with pytest.raises(BindweedError, match="name"):
+    with pytest.raises(BindweedError, match="two files"):
         read_layers(Path("ponds.zip"))
 
 

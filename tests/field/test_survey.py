@@ -67,6 +67,7 @@ def test_pixels_are_resampled_to_the_models_scale_or_refused(bindweed):
     assert not Path("coarse").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_survey_carries_on_to_the_same_result(bindweed, monkeypatch):
     call = ("survey", geotiff(ground(9000, 800)), "--model", blob_model(mm_per_pixel=2))
     bindweed(*call, "--out", "whole")
@@ -139,6 +140,7 @@ def test_real_field_files_are_read_but_do_not_suit_the_bundled_model(bindweed, s
     assert message in bindweed.error("survey", path, "--out", "out", "--model", "beet")
 
 
+@pytest.mark.slow
 def test_a_model_is_required_and_the_advice_to_check_one_works(bindweed, scenes):
     message = " ".join(bindweed("survey", geotiff(ground(64, 64, [])), "--out", "out", status=2).stderr.split())
     advice = message.split("`")[1].replace("LABELLED_PHOTOS", shlex.quote(str(scenes))).replace("MODEL", "beet")
