@@ -53,8 +53,9 @@ def names_files_among(paths: Sequence[str]) -> list[Path]:
 
 
 def names_files_in(folder: Path) -> list[Path]:
+    start = os.path.join(folder, "")
     listed = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []
-    return names_files_among(sorted(os.sep.join((str(folder), name)) for name in listed if name[0] != "."))
+    return sorted(names_files_among([start + name for name in listed if name[0] != "."]))
 
 
 def names_in(folder: Path) -> Names | None:

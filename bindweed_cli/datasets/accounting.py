@@ -60,7 +60,7 @@ def with_unread_named(dataset: Dataset, files: Sequence[str]) -> Dataset:
         masks = {path for path in outside if path.lower().endswith(_LOSSLESS) and photo_key(path) in in_images}
         dataset = replace(dataset, unlabelled=[photo for photo in dataset.unlabelled if photo.path not in masks])
         suspects = {path for path in files if path.lower().endswith((*UNREAD, ".txt"))}.difference(archives)
-        suspects = {path for path in suspects if not path.lower().endswith((POINTS_FILE, MANIFEST, *TABLE_FILES))}
+        suspects = {path for path in suspects if os.path.basename(path) not in (POINTS_FILE, MANIFEST, *TABLE_FILES)}
         faults += _unread(dataset, sorted(suspects | masks))
     return replace(dataset, faults=dataset.faults + faults)
 

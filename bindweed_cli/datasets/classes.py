@@ -55,7 +55,9 @@ def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
     for before, after in zip(dataset.names, old, strict=True):
         if after:
             written[after].append(before)
-    return replace(_with_names(dataset, old, names), written_names=written)
+    new_names = dict(zip(dataset.names, old, strict=True))
+    category_ids = {key: new for key, name in dataset.category_ids.items() if (new := new_names.get(name))}
+    return replace(_with_names(dataset, old, names), written_names=written, category_ids=category_ids)
 
 
 def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:

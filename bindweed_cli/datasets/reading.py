@@ -1,7 +1,7 @@
 """Reading one folder or file of labels, whatever its format."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import filterfalse
@@ -62,22 +62,11 @@ def _files_in(folder: Path) -> Sequence[str]:
 
 
 def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset:
-    photos = list(filter(is_photo, files))
-    others = list(filterfalse(is_photo, files))
+    photos, others = list(filter(is_photo, files)), list(filterfalse(is_photo, files))
     names_files = names_files_among(others)
-    declared = declared_near(folder, names_files, given)
-    by_format: dict[Format | None, list[str]] = defaultdict(list)
-    not_labels = (*TABLE_FILES, *(os.sep + path.name for path in names_files))
-    for path in others:
-        by_format[None if path.endswith(not_labels) else format_of(path)].append(path)
-    readings: dict[str, Dataset] = {}
-    for form in FORMATS:
-        try:
-            if by_format[form] or not readings:
-                readings[form.title] = _with_found_photos(form.read(by_format[form], photos, declared), photos)
-        except BindweedError:
-            if not any(one.has_photos for one in readings.values()):  # else the file is named as unread
-                raise
+    not_labels = tuple(os.sep + name for name in (*TABLE_FILES, *(path.name for path in names_files)))
+    label_files = [path for path in others if not path.endswith(not_labels)]
+    readings = _readings(label_files, photos, declared_near(folder, names_files, given))
     # Take the first format that labels a photo. Failing that, take the one with the most label files.
     sizes = {title: len(one.photos) + len(one.faults) for title, one in readings.items()}
     title = next((title for title, one in readings.items() if one.has_photos), max(sizes, key=sizes.__getitem__))
@@ -88,16 +77,33 @@ def _read_folder(folder: Path, files: Sequence[str], given: Declared) -> Dataset
         if len(other.points):
             points = points_of(other.with_pixels(), [photo.path for photo in other.photos if photo.exists])
             dataset = with_points(dataset, [(point, other.photos[0].label_path, 0) for point in points])
-    for mark in (path for path in by_format[None] if path.endswith(OUTLINED_BY)):
+    for mark in (path for path in others if path.endswith(OUTLINED_BY)):
         model = read_text(mark).strip()
         dataset = replace(dataset, photos=[photo._replace(outlined_by=model) for photo in dataset.photos])
     return replace(dataset, source=dataset.source or str(folder))
 
 
+def _readings(files: Sequence[str], photos: Sequence[str], declared: Declared) -> dict[str, Dataset]:
+    """Read the files of each format. A folder without any gives an empty set."""
+    by_format: dict[Format | None, list[str]] = {FORMATS[0]: []}
+    for path in files:
+        by_format.setdefault(format_of(path), []).append(path)
+    readings: dict[str, Dataset] = {}
+    for form in filter(by_format.__contains__, FORMATS):
+        try:
+            readings[form.title] = form.read(by_format[form], photos, declared)
+        except BindweedError:
+            if not any(one.has_photos for one in readings.values()):  # else its files are named as unread
+                raise
+    if any(one.has_photos for one in readings.values()):
+        return readings
+    return {title: _with_found_photos(one, photos) for title, one in readings.items()}
+
+
 def _with_found_photos(dataset: Dataset, paths: Sequence[str]) -> Dataset:
-    """If no label found its photo in a usual place, look among all the folder's photos by name."""
+    """Look for each label file's photo by its name alone. Files with scores are predictions, and get none."""
     photos = list(dataset.photos)
-    if photos and not dataset.has_photos:
+    if photos and (dataset.labels.scores == 1).all():
         index = PathIndex(paths)
         found = [index.closest(photo.path) for photo in photos]
         claims = Counter(path for matches in found for path in matches)

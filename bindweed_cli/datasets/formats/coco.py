@@ -98,20 +98,18 @@ def read_coco(paths: Sequence[str], _photos: Sequence[str], _declared: Declared)
     sizes = np.array([photo.stated_size for photo in photos], np.float64).reshape(-1, 2)[owners]
     outlines, faults = np.empty(len(annotations), object), []
     for row, one in enumerate(annotations):
-        outline = _outline(one.segmentation, sizes[row]) if one.segmentation else []
-        if outline is None:
-            message = f"the segmentation of annotations[{row}] is damaged, so only its box is used."
-            faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
-        if outline:
-            outlines[row] = outline
-        if outline and not one.bbox:
-            left, top, right, bottom = extent(outline) * np.tile(sizes[row], 2)
-            one.bbox = [left, top, right - left, bottom - top]
+        if one.segmentation:
+            outline = _outline(one.segmentation, sizes[row])
+            if outline is None:
+                message = f"the segmentation of annotations[{row}] is damaged, so only its box is used."
+                faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
+            elif outline:
+                outlines[row] = outline
+                one.bbox = one.bbox or _bbox(extent(outline) * np.tile(sizes[row], 2))
         if not one.bbox or len(one.bbox) != 4 or one.angle or one.rotation:
             raise BindweedError(f"{path}: annotations[{row}] must have an upright bbox, [left, top, width, height].")
-        if isinstance(one.attributes, _Attributes) and one.attributes.rotation and not outline:
-            turned = upright_extent(corners_from_top_left(np.array([one.bbox]))[0], one.attributes.rotation)
-            one.bbox = [*turned[:2], *(turned[2:] - turned[:2])]
+        if isinstance(one.attributes, _Attributes) and one.attributes.rotation and not outlines[row]:
+            one.bbox = _bbox(upright_extent(corners_from_top_left(np.array([one.bbox]))[0], one.attributes.rotation))
     xywh = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), np.float64).reshape(-1, 4)
     if 0 < xywh.max(initial=0) < 1:
         raise BindweedError(f"{path}: its boxes are fractions, but COCO's are in pixels.")
@@ -124,6 +122,10 @@ def read_coco(paths: Sequence[str], _photos: Sequence[str], _declared: Declared)
         outlines=outlines,
     )
     return Dataset(str(path), names, photos, labels.by_photo(), [], faults, category_ids, names_from=str(path))
+
+
+def _bbox(xyxy: Floats) -> list[float]:
+    return [*xyxy[:2], *(xyxy[2:] - xyxy[:2])]
 
 
 def _listed_photos(images: list[_Image], path: Path) -> list[Photo]:

@@ -134,8 +134,10 @@ def photo_finder(labels: Path) -> Callable[[str], tuple[str, bool]]:
         below, _, name = written.replace("\\", "/").rpartition("/")
         places = [os.path.normpath(os.path.join(root, below)) for root in roots] + roots if below else roots
         for place in places:
-            for found in [name] if name in listing(place) else index(place).closest(name):
-                return os.path.join(place, found), True
+            if name in listing(place):
+                return os.path.join(place, name), True
+            if listing(place) and (found := index(place).closest(name)):
+                return os.path.join(place, found[0]), True
         return os.path.join(places[0], name), False
 
     return find
