@@ -18,7 +18,6 @@ from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_bytes, read_json
-from bindweed_cli.datasets.archives import extracted
 from bindweed_cli.field.geometry import WGS84, Geometry, Local, polygons, reproject_shape, single_parts
 from bindweed_cli.field.xml_forms import Row, isoxml_rows, kml_rows
 
@@ -104,6 +103,8 @@ def _open(path: Path, title: str) -> tuple[list[Features], list[Path]]:
     if suffix not in _SUFFIXES:
         raise BindweedError(f"{title} may hold shapes, but is none of {', '.join(_SUFFIXES)}. Convert or remove it.")
     if suffix in _ARCHIVES:
+        from bindweed_cli.datasets.archives import extracted  # it loads every data set format
+
         return [], _members(extracted(path))
     try:
         return _read_xml(path, title) if suffix in _XML else (list(_read_with_gdal(path, title)), [])
