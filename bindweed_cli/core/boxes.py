@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
+_PAIRS_AT_ONCE = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,15 @@ class Boxes:
         """Return left, top, right and bottom in the pixels of a photo of this size."""
         return self.xyxy * np.array([width, height, width, height])
 
+    def windows(self, width: int, height: int) -> list[tuple[slice, slice]]:
+        """Return the rows and columns that each box touches in a picture of this size."""
+        corners = self.pixels(width, height).clip(0)
+        corners = np.hstack([np.floor(corners[:, :2]), np.ceil(corners[:, 2:])]).astype(int)
+        return [np.s_[top:bottom, left:right] for left, top, right, bottom in corners.tolist()]
+
+    def best_first(self) -> Self:
+        return self[np.argsort(-self.scores, kind="stable")]
+
     def clipped(self) -> Self:
         """Cut the boxes at the photo's edge, and drop those with nothing left."""
         inside = replace(self, xyxy=self.xyxy.clip(0, 1))
@@ -129,6 +139,21 @@ def intersection(first: Floats, second: Floats) -> Floats:
 def iou(first: Floats, second: Floats) -> Floats:
     shared = intersection(first, second)
     return shared / np.maximum(area(first) + area(second) - shared, 1e-30)
+
+
+def overlapping_pairs(xyxy: Floats) -> tuple[Ints, Ints]:
+    """Return the rows of every two boxes that overlap, the lower row first. A sweep spares most comparisons."""
+    order = np.argsort(xyxy[:, 0])
+    left, top, right, bottom = xyxy[order].T
+    counts = (np.searchsorted(left, right) - np.arange(len(order)) - 1).clip(0)  # of those that start within each
+    pairs = []
+    for block in np.array_split(np.arange(len(order)), 1 + counts.sum() // _PAIRS_AT_ONCE):
+        first = block.repeat(counts[block])
+        second = first + 1 + np.arange(len(first)) - np.searchsorted(first, first)
+        overlap = (top[first] < bottom[second]) & (top[second] < bottom[first])
+        pairs.append(order[[first[overlap], second[overlap]]])
+    one, other = np.hstack(pairs)
+    return np.minimum(one, other), np.maximum(one, other)
 
 
 def size_iou(first: Floats, second: Floats) -> Floats:

@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, area
 
-_EVEN_ODDS, _LEVELS_PER_LOGIT = 127, 16
+_ZERO_LOGIT, _LEVELS_PER_LOGIT = 127.5, 16
+LEAF_PROBABILITY = (1 / (1 + np.exp((_ZERO_LOGIT - np.arange(256)) / _LEVELS_PER_LOGIT))).astype(np.float32)
+"""Index it with `Leaves.logits`."""
 
 
 class Leaves(NamedTuple):
     """A class map as coarse as the network gives it, in a form that enlarges with smooth edges."""
 
-    odds: NDArray[np.uint8]  # that a cell is leaf and not soil
-    kinds: NDArray[Any]  # its class plus 1, were it leaf
+    logits: NDArray[np.uint8]  # of leaf against soil, as 127.5 + 16 x logit
+    kinds: NDArray[Any]  # a cell's class plus 1, if it is leaf
     extent: tuple[float, float]  # the cells that the photo covers, across and down, from the top left
 
     @staticmethod
@@ -27,25 +29,32 @@ class Leaves(NamedTuple):
         for kind in range(2, len(logits)):
             np.maximum(kinds, (logits[kind] > best) * kinds.dtype.type(kind), out=kinds)
             best = np.maximum(best, logits[kind])
-        odds = cv2.addWeighted(
-            best, _LEVELS_PER_LOGIT, logits[0], -_LEVELS_PER_LOGIT, _EVEN_ODDS + 0.5, dtype=cv2.CV_8U
-        )
-        return Leaves(np.asarray(odds, np.uint8), kinds, extent)
+        levels = cv2.addWeighted(best, _LEVELS_PER_LOGIT, logits[0], -_LEVELS_PER_LOGIT, _ZERO_LOGIT, dtype=cv2.CV_8U)
+        return Leaves(np.asarray(levels, np.uint8), kinds, extent)
+
+    @property
+    def odds(self) -> NDArray[np.uint8]:  # until its users have moved
+        return self.logits
+
+    @property
+    def is_leaf(self) -> Flags:
+        return self.logits > int(_ZERO_LOGIT)
 
     def resized(self, size: tuple[int, int]) -> "Leaves":
         width, height = size
+        if size == self.extent:
+            return Leaves(self.logits[:height, :width], self.kinds[:height, :width], size)
         across, down = width / self.extent[0], height / self.extent[1]
-        odds = cv2.resize(self.odds, None, fx=across, fy=down)
+        logits = cv2.resize(self.logits, None, fx=across, fy=down)
         rows, columns = (
             ((np.arange(count) + 0.5) / step).astype(int) for count, step in ((height, down), (width, across))
         )
         kinds = self.kinds.take(columns, axis=1).take(rows, axis=0)  # several times faster than OpenCV's nearest
-        return Leaves(np.asarray(odds[:height, :width], np.uint8), kinds, size)
+        return Leaves(np.asarray(logits[:height, :width], np.uint8), kinds, size)
 
     def class_map(self, size: tuple[int, int]) -> NDArray[Any]:
-        odds, kinds, _ = self.resized(size)
-        kinds *= cv2.threshold(odds, _EVEN_ODDS, 1, cv2.THRESH_BINARY, dst=odds)[1]
-        return kinds
+        leaves = self.resized(size)
+        return leaves.kinds * leaves.is_leaf
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +109,4 @@ class Masks:
 
     @cached_property
     def _windows(self) -> list[tuple[slice, slice]]:
-        corners = self.boxes.pixels(*self.size).clip(0)
-        corners = np.hstack([np.floor(corners[:, :2]), np.ceil(corners[:, 2:])]).astype(int)
-        return [np.s_[top:bottom, left:right] for left, top, right, bottom in corners.tolist()]
+        return self.boxes.windows(*self.size)

@@ -105,12 +105,12 @@ class Detector:
             return self._runner.look(images, None, threshold, with_leaves)
         if len(sizes) == 1:
             return self._look(images, sizes[0], threshold, with_leaves)
-        by_zoom = []
+        by_zoom, with_leaves = [], self.has_masks  # the leaves decide between the zooms' boxes
         for size in sizes:
             if size[0] < images[0].shape[1]:  # each zoom is made from the one before, which is cheaper
                 images = [resize(image, size) for image in images]
-            by_zoom.append(self._look(images, size, min(threshold, ladder.SCORE_FLOOR), with_leaves))
-        return [ladder.merge(looks, sizes, threshold) for looks in zip(*by_zoom, strict=True)]
+            by_zoom.append(self._look(images, size, ladder.SCORE_FLOOR, with_leaves))
+        return [ladder.merge(looks, sizes[0], threshold, self.record.threshold) for looks in zip(*by_zoom, strict=True)]
 
     def _look(self, images: list[Image], size: Size, threshold: float, with_leaves: bool) -> list[Look]:
         """Run images at a size, in windows if that is too large for the network."""

@@ -4,18 +4,20 @@ At zoom 1 a photo fills the network's input. Each zoom speaks for the plants of 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Boxes, Floats, area, iou
+from bindweed_cli.core.boxes import Boxes, Floats, area, iou, overlapping_pairs
+from bindweed_cli.detect.agreement import Agreement
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
 from bindweed_cli.model.runner import Look
-from bindweed_cli.model.suppression import OVERLAP_LIMIT, best_class_only
+from bindweed_cli.model.suppression import OVERLAP_LIMIT
 
-SCORE_FLOOR = 0.005  # scores add up over zooms, so each look goes far below the threshold
-_BEST_SIDE = 48  # network pixels
-_REACH = 1.5  # octaves from a box's best zoom, at which a zoom's weight is 0
+SCORE_FLOOR = 0.02  # of each look, whatever the threshold: scores add up over zooms
+_BEST_SIDE = 96  # network pixels
+_REACH = 2  # octaves from a box's best zoom, at which a zoom's weight is 0
 _MOST_ENLARGEMENT = 1.3
 
 
@@ -35,25 +37,35 @@ def zoomed(size: Size, zoom: float) -> Size:
     return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
 
 
-def merge(looks: Sequence[Look], sizes: Sequence[Size], threshold: float) -> Look:
-    """Merge a photo's looks, closest first."""
+def merge(looks: Sequence[Look], size: Size, threshold: float, own_threshold: float) -> Look:
+    """Merge a photo's looks, closest first. `size` is the closest one's, and `own_threshold` is the model's."""
+    best_rungs = partial(_best_rungs, size=size, rungs=len(looks))
     boxes = Boxes.merge([look.boxes for look in looks])
     rungs = np.repeat(np.arange(len(looks)), [len(look.boxes) for look in looks])
-    sides = np.sqrt(area(boxes.pixels(*sizes[0])))
-    votes = boxes.scores * _weights(sides, len(looks))[np.arange(len(boxes)), rungs]
-    boxes = Boxes(boxes.xyxy, boxes.classes, votes)[votes > 0]
-    leaders = best_class_only(boxes, limit=OVERLAP_LIMIT)
-    if len(leaders):
-        owners = (iou(boxes.xyxy[:, None], leaders.xyxy) > OVERLAP_LIMIT).argmax(axis=1)
-        scores = np.bincount(owners, boxes.scores)
-        xyxy = np.column_stack([np.bincount(owners, boxes.scores * one) / scores for one in boxes.xyxy.T])
-        leaders = Boxes(xyxy, leaders.classes, scores.clip(0, 1))
-    order = np.argsort(-leaders.scores, kind="stable")
-    return Look(leaders[order[leaders.scores[order] > threshold]], looks[0].leaves)
+    weights = (_REACH - np.abs(best_rungs(boxes.xyxy)[:, None] - np.arange(len(looks)))).clip(0)
+    votes = boxes.scores * weights[np.arange(len(boxes)), rungs] / weights.sum(axis=1)
+    boxes, leaves = _fused(Boxes(boxes.xyxy, boxes.classes, votes).where(votes > 0).best_first()), None
+    if maps := [look.leaves for look in looks if look.leaves]:
+        agreement = Agreement(maps, best_rungs, own_threshold)
+        boxes = agreement.plants(boxes, threshold)
+        leaves = agreement.leaves(boxes)
+    return Look(boxes.where(boxes.scores > threshold).best_first(), leaves)
 
 
-def _weights(sides: Floats, rungs: int) -> Floats:
-    """Return (boxes, zooms) weights that add up to 1 for each box. `sides` are in the closest zoom's pixels."""
-    best = np.log2(sides / _BEST_SIDE).clip(0, rungs - 1)
-    weights = (_REACH - np.abs(best[:, None] - np.arange(rungs))).clip(0)
-    return weights / weights.sum(axis=1, keepdims=True)
+def _best_rungs(xyxy: Floats, size: Size, rungs: int) -> Floats:
+    """Return how many octaves below the closest zoom each box is seen best."""
+    return np.log2(np.sqrt(area(xyxy) * size[0] * size[1]) / _BEST_SIDE).clip(0, rungs - 1)
+
+
+def _fused(boxes: Boxes) -> Boxes:
+    """Suppress as usual, best first, but let each survivor add up the scores and average the corners of its group."""
+    better, worse = overlapping_pairs(boxes.xyxy)
+    is_same = iou(boxes.xyxy[better], boxes.xyxy[worse]) > OVERLAP_LIMIT
+    better, worse, rows = better[is_same], worse[is_same], np.arange(len(boxes))
+    before, owners = rows - 1, rows
+    while (owners != before).any():  # each pass settles at least one more box
+        before, owners, survives = owners, rows.copy(), owners[better] == better
+        np.minimum.at(owners, worse[survives], better[survives])
+    survivors = np.flatnonzero(owners == rows)
+    scores, *corners = (np.bincount(owners, boxes.scores * values)[survivors] for values in (1, *boxes.xyxy.T))
+    return Boxes.of(np.column_stack(corners) / scores[:, None], boxes.classes[survivors], scores.clip(0, 1))

@@ -81,22 +81,21 @@ class Tiling:
                 ours, theirs = mutual_best(overlap, _SAME_PLANT)
                 for one, other in zip(first[ours].tolist(), second[theirs].tolist(), strict=True):
                     groups.join(one, other)
-        merged = _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better)
-        return merged[np.argsort(-merged.scores, kind="stable")]
+        return _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better).best_first()
 
     def _stitch(self, parts: Sequence[Leaves]) -> Leaves:
         """Join each window's leaves into the picture's. The seam runs along the middle of each overlap."""
         cells = np.tile(np.divide(parts[0].extent, self.windows[0][2:]), 2)  # per pixel of the picture
         places = (np.array(self.windows) * cells).round().astype(int)
         width, height = places[-1, 2:].clip(1).tolist()
-        odds, kinds = np.zeros((height, width), np.uint8), np.zeros((height, width), parts[0].kinds.dtype)
+        logits, kinds = np.zeros((height, width), np.uint8), np.zeros((height, width), parts[0].kinds.dtype)
         seam = int(self.overlap * cells[0] / 2)
         for part, (left, top, right, bottom) in zip(parts, places.tolist(), strict=True):
             x, y = seam * bool(left), seam * bool(top)
             fitted = part.resized((max(1, right - left), max(1, bottom - top)))
-            odds[top + y : bottom, left + x : right] = fitted.odds[y:, x:]
+            logits[top + y : bottom, left + x : right] = fitted.logits[y:, x:]
             kinds[top + y : bottom, left + x : right] = fitted.kinds[y:, x:]
-        return Leaves(odds, kinds, (width, height))
+        return Leaves(logits, kinds, (width, height))
 
     def _neighbours(self) -> list[list[int]]:
         rows, columns = len(self.rows), len(self.columns)

@@ -77,14 +77,14 @@ def _decode_head(output: Floats, head: Decoding, size: Size, threshold: float) -
     anchor, cell = np.divmod(np.flatnonzero(slots[:, presence] > floor), rows * columns)
     raw = slots[anchor, :, cell].astype(np.float64)
     values = raw if head.new_coords else 0.5 + 0.5 * np.tanh(raw / 2)
-    odds = _softmax(raw[:, presence + 1 :]) if head.softmax else values[:, presence + 1 :]
+    classes = _softmax(raw[:, presence + 1 :]) if head.softmax else values[:, presence + 1 :]
     if head.gaussian:
-        odds = odds * (1 - values[:, 1:presence:2].mean(axis=1, keepdims=True))
+        classes = classes * (1 - values[:, 1:presence:2].mean(axis=1, keepdims=True))
     grid = np.stack([cell % columns, cell // columns], axis=1)
     centres = (grid + head.scale_xy * (values[position] - 0.5) + 0.5) * (size[0] / columns, size[1] / rows)
     growth = 4 * raw[extent] ** 2 if head.new_coords else np.exp(np.minimum(raw[extent], LARGEST_EXPONENT))
     half = growth * np.array(head.anchors)[anchor] / 2
-    return Slots(np.hstack([centres - half, centres + half]), values[:, presence, None] * odds, values[:, presence])
+    return Slots(np.hstack([centres - half, centres + half]), values[:, presence, None] * classes, values[:, presence])
 
 
 def _softmax(logits: Floats) -> Floats:

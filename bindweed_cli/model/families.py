@@ -43,8 +43,7 @@ def _as_ultralytics(xyxy: Floats, scores: Floats, record: Record, threshold: flo
 
 
 def without_suppression(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
-    boxes = _best_classes(xyxy, scores, threshold).clipped()
-    return boxes[np.argsort(-boxes.scores, kind="stable")]
+    return _best_classes(xyxy, scores, threshold).clipped().best_first()
 
 
 def _best_classes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:

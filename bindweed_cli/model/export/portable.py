@@ -81,5 +81,5 @@ class _PortableGraph(Graph):
         if rules.gaussian:
             doubts = op("Sigmoid", op("Concat", pair(1), pair(5), axis=1))
             certainty = op("Mul", certainty, op("Sub", constant(1), op("ReduceMean", doubts, axes=[1])))
-        odds = op("Softmax", logits, axis=1) if rules.softmax else squashed(logits)
-        return op("Concat", centres, sizes, op("Mul", odds, certainty), axis=1)
+        classes = op("Softmax", logits, axis=1) if rules.softmax else squashed(logits)
+        return op("Concat", centres, sizes, op("Mul", classes, certainty), axis=1)

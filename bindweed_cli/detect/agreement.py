@@ -1,0 +1,104 @@
+"""Making the boxes of several zooms agree with their leaves.
+
+Four rules change scores, each smoothly, so that a slightly different photo gets slightly different ones:
+a box holds leaves; a clear patch of leaves that no box holds is a plant; a field is not a plant; nor is a leaf.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import cv2
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes, Floats, Ints, area, intersection, overlapping_pairs
+from bindweed_cli.core.clumps import find_clumps
+from bindweed_cli.core.masks import LEAF_PROBABILITY, Leaves
+
+_FAINT = 0.1  # a box that scores less changes no other, which saves time
+_GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
+_SMALL_PATCH = 36  # cells; a patch of this area gets half the score of a large one
+
+
+class Agreement:
+    """`maps` are each zoom's leaves, closest first. `best_rungs` tells which of them sees a box best."""
+
+    def __init__(self, maps: Sequence[Leaves], best_rungs: Callable[[Floats], Floats], threshold: float) -> None:
+        self._best_rungs, self._threshold = best_rungs, threshold
+        size = max(2, round(maps[0].extent[0])), max(2, round(maps[0].extent[1]))
+        maps = [one.resized(size) for one in maps]
+        # The closest zoom has half the say, the next a quarter, and so on.
+        logits = reduce(lambda wider, one: cv2.addWeighted(wider, 0.5, one, 0.5, 0), [one.logits for one in maps[::-1]])
+        self._merged, self._kinds = Leaves(logits, maps[0].kinds, size), [one.kinds for one in maps]
+        # The rules work on cells of 2 x 2, each with its best logit, which keeps thin leaves.
+        self._cells = self._merged._replace(logits=cv2.dilate(logits, np.ones((2, 2)), anchor=(0, 0))[::2, ::2].copy())
+        self._size = self._cells.logits.shape[::-1]
+        self._clumps = find_clumps(self._cells.is_leaf, _GAP)
+
+    def plants(self, boxes: Boxes, threshold: float) -> Boxes:
+        """Return the boxes and patches with their new scores. Some below `threshold` may be left out."""
+        floor = min(threshold, self._threshold, _FAINT)
+        boxes = self._holding_leaves(boxes.where(boxes.scores > floor))
+        boxes = Boxes.merge([boxes, self._patches(boxes, floor)])
+        return self._one_box_a_plant(boxes.where(boxes.scores > floor))
+
+    def leaves(self, plants: Boxes) -> Leaves:
+        """Return the merged leaves. A plant's are named by the zoom that sees it best, and the rest by the closest."""
+        plants = plants.where(plants.scores > self._threshold)
+        plants, kinds = plants[np.argsort(-area(plants.xyxy))], self._merged.kinds.copy()
+        for window, rung in zip(plants.windows(*kinds.shape[::-1]), self._rungs(plants), strict=True):
+            kinds[window] = self._kinds[rung][window]
+        return self._merged._replace(kinds=kinds)
+
+    def _holding_leaves(self, boxes: Boxes) -> Boxes:
+        """Multiply each score by the highest probability of leaf in its box."""
+        peaks = [self._cells.logits[window].max(initial=0) for window in boxes.windows(*self._size)]
+        return replace(boxes, scores=boxes.scores * LEAF_PROBABILITY[peaks])
+
+    def _patches(self, boxes: Boxes, floor: float) -> Boxes:
+        """Box the clumps. One that is large, certain and outside all plants' boxes scores 0.5."""
+        numbers, xyxy, areas = self._clumps
+        is_free = numbers > 0
+        for window in boxes.where(boxes.scores > self._threshold).windows(*self._size):
+            is_free[window] = False
+        certainty = np.bincount(numbers[is_free], LEAF_PROBABILITY[self._cells.logits[is_free]] - 0.5, len(areas) + 1)
+        scores = certainty[1:] / (areas + _SMALL_PATCH)
+        rows = np.flatnonzero(scores > floor)
+        patches = Boxes.of(xyxy[rows], rows, scores[rows])
+        places = zip(patches.windows(*self._size), rows + 1, self._rungs(patches), strict=True)
+        return Boxes.of(patches.xyxy, [self._class_of(*place) for place in places], patches.scores)
+
+    def _one_box_a_plant(self, boxes: Boxes) -> Boxes:
+        """Settle each box that lies mostly inside a larger one, by whether their leaves are joined."""
+        boxes = boxes[np.argsort(-area(boxes.xyxy), kind="stable")]
+        outer, inner = overlapping_pairs(boxes.xyxy)
+        depth = 2 * intersection(boxes.xyxy[outer], boxes.xyxy[inner]) / area(boxes.xyxy[inner]) - 1
+        outer, inner, depth = (column[depth > 0] for column in (outer, inner, depth))
+        windows, rungs, scores = boxes.windows(*self._size), self._rungs(boxes), boxes.scores.copy()
+        clump, cells = np.reshape([self._main_clump(window) for window in windows], (-1, 2)).T
+        is_joined = clump[outer] == clump[inner]
+
+        # A field is not a plant: a box loses the share of its leaves that separate plants explain.
+        explained = np.bincount(outer, ~is_joined * depth * (scores * cells * (scores > _FAINT))[inner], len(boxes))
+        scores *= 1 - np.minimum(explained / np.maximum(cells, 1), 1)
+
+        # A leaf is not a plant: a box yields to a larger one on the same leaves, unless they are of another class.
+        claims = np.zeros(len(boxes))
+        for whole, part, share in np.rec.fromarrays([outer, inner, depth])[is_joined & (scores[outer] > _FAINT)].tolist():
+            if boxes.classes[whole] in (boxes.classes[part], self._class_of(windows[part], clump[part], rungs[whole])):
+                claims[part] = max(claims[part], share * scores[whole])
+        return replace(boxes, scores=scores * (1 - claims))
+
+    def _main_clump(self, window: tuple[slice, slice]) -> tuple[int, int]:
+        """Return the number of the clump that has most leaves in a window, and the count of all leaves there."""
+        numbers = self._clumps.numbers[window]
+        numbers = numbers[numbers > 0]
+        return int(np.bincount(numbers, minlength=1).argmax()), len(numbers)
+
+    def _class_of(self, window: tuple[slice, slice], clump: int, rung: int) -> int:
+        """Return what one zoom calls most of a clump's leaves in a window."""
+        kinds = self._kinds[rung][::2, ::2][window][self._clumps.numbers[window] == clump]
+        return int(np.bincount(kinds, minlength=1).argmax()) - 1
+
+    def _rungs(self, boxes: Boxes) -> Ints:
+        return self._best_rungs(boxes.xyxy).round().astype(int)
