@@ -6,17 +6,15 @@ from pathlib import Path
 import click
 import numpy as np
 
-from bindweed_cli import __version__
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell, with_progress
 from bindweed_cli.core.boxes import Boxes, Ints
-from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
+from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.names import Names
-from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.detect.detector import load
-from bindweed_cli.detect.results import PhotoWork, remove_other_runs, write_results
+from bindweed_cli.detect.results import PhotoWork, ResultFolder, write_results
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.video import Video, is_camera, is_video
@@ -75,7 +73,7 @@ def command(
         detector.require_masks()
     threshold = detector.record.threshold if thresh is None else thresh
     work = PhotoWork(detector, threshold, not no_images, masks)
-    folder = OutputFolder(out, "detect", f"{__version__} {detector.checksum} {detector.names} {threshold} {tile}")
+    folder = ResultFolder(out, work, named | videos)
     printer = _Printer(detector.names, max(map(len, named), default=0), as_json)
     try:
         failed = _photos(work, named, folder, printer, resume, cluster) if named else 0
@@ -146,13 +144,13 @@ class _Printer:
 
 
 def _photos(
-    work: PhotoWork, photos: Mapping[str, str], out: OutputFolder, printer: _Printer, resume: bool, cluster: str | None
+    work: PhotoWork, photos: Mapping[str, str], out: ResultFolder, printer: _Printer, resume: bool, cluster: str | None
 ) -> int:
     """Do the photos, and return how many failed."""
     results = write_results(work, photos, out, resume=resume, cluster=cluster)
     if not sys.stdout.isatty():  # on a terminal, the table itself shows the progress
         results = with_progress(results, len(photos), "Detecting")
-    counts, failed, grey = np.zeros(len(work.detector.names), np.int64), 0, []
+    counts, failed = np.zeros(len(work.detector.names), np.int64), 0
     for number, (result, path) in enumerate(zip(results, photos, strict=True), 1):
         if result.error:
             tell(f"Error: {result.error}")
@@ -160,27 +158,23 @@ def _photos(
         else:
             printer.add(number, path, result.boxes, result.size)
             counts += np.bincount(result.boxes.classes, minlength=len(counts))
-            if result.lacks_colour:
-                grey.append(path)
+            if result.warning:
+                notes.warning(result.warning)
     sys.stdout.flush()
-    if grey:
-        notes.warning(
-            f"This model goes by colour, so it will miss plants in {plural(len(grey), 'grey photo')}: {some_of(grey)}."
-        )
     if failed < len(photos):
         done = plural(len(photos) - failed, "photo") + f"; {failed:,} failed" * bool(failed)
         tell(f"Found {printer.counted(counts)} above {work.threshold:g} in {done}. Results are in {out.path}.")
     return failed
 
 
-def _video(work: PhotoWork, source: str, name: str, out: OutputFolder, printer: _Printer) -> int:
+def _video(work: PhotoWork, source: str, name: str, out: ResultFolder, printer: _Printer) -> int:
     """Do a video, and return 1 if it failed."""
     from bindweed_cli.tracking.recording import record  # photos never wait for the tracker
 
     frames, failed = 0, 0
     try:
         video = Video(source)
-        remove_other_runs(out)
+        out.begin()
         for frame, tracks, tracker in record(video, work, out, name):
             frames, counts = frames + 1, tracker.counts
             if printer.as_json:

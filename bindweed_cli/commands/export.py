@@ -15,6 +15,7 @@ from bindweed_cli.model.locating import is_onnx
 @click.option("-o", "--out", required=True, type=options.PATH, metavar="FILE.onnx")
 @options.weights
 @options.model_names
+@options.crop
 @options.size("Fit photos to this input.  [default: the cfg's]")
 @click.option(
     "--int8", "calibration", type=options.PATH, metavar="DATASET", help="Quantise, calibrating on these photos."
@@ -33,6 +34,7 @@ def command(
     out: Path,
     weights: Path | None,
     names: Path | None,
+    crops: tuple[str, ...],
     size: tuple[int, int] | None,
     calibration: Path | None,
     fp16: bool,
@@ -50,7 +52,7 @@ def command(
         raise click.BadParameter("the name must end in .onnx.", param_hint="-o")
     if bool(calibration) + fp16 + portable > 1:
         raise click.UsageError("Choose one of --int8, --fp16 and --portable.")
-    file, source = OutputFile(out, "export"), model_to_export(model, weights, names, size)
+    file, source = OutputFile(out, "export"), model_to_export(model, weights, names, size, crops)
     measures: dict[str, Measures] = {}
     if calibration:
         data, measures = to_int8(source, calibration, symmetric=device == "tensorrt")

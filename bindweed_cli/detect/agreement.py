@@ -83,8 +83,8 @@ class Agreement:
         scores *= 1 - np.minimum(explained / np.maximum(cells, 1), 1)
 
         # A leaf is not a plant: a box yields to a larger one on the same leaves, unless they are of another class.
-        claims = np.zeros(len(boxes))
-        for whole, part, share in np.rec.fromarrays([outer, inner, depth])[is_joined & (scores[outer] > _FAINT)].tolist():
+        claims, pairs = np.zeros(len(boxes)), is_joined & (scores[outer] > _FAINT)
+        for whole, part, share in zip(outer[pairs], inner[pairs], depth[pairs], strict=True):
             if boxes.classes[whole] in (boxes.classes[part], self._class_of(windows[part], clump[part], rungs[whole])):
                 claims[part] = max(claims[part], share * scores[whole])
         return replace(boxes, scores=scores * (1 - claims))

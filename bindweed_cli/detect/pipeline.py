@@ -5,7 +5,7 @@ from collections.abc import Callable
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
-from bindweed_cli.detect.detector import AnyDetector, Detector
+from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
@@ -23,7 +23,7 @@ def read_labelled(photo: Photo, needed_size: Callable[[Size], Size]) -> Image:
     return labelled_picture(photo, needed_size).pixels
 
 
-def detect_dataset(detector: AnyDetector, dataset: Dataset, threshold: float) -> Annotations:
+def detect_dataset(detector: Detector, dataset: Dataset, threshold: float) -> Annotations:
     def detect(photo: Photo) -> Boxes:
         return detector(labelled_picture(photo, detector.needed_size), threshold)
 

@@ -1,14 +1,17 @@
 """Each photo's label file, annotated picture and mask, in a folder that holds one run."""
 
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 
+from bindweed_cli import __version__
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.cluster import spread
 from bindweed_cli.core.errors import BindweedError, notes, plural
@@ -17,15 +20,18 @@ from bindweed_cli.core.names import PREDICTED_NAMES, format_names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import batched
 from bindweed_cli.datasets.label_text import format_labels
-from bindweed_cli.detect.detector import AnyDetector
+from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.imaging.drawing import annotate, encode_annotated, tinted
-from bindweed_cli.imaging.images import is_grey, shrunk, size_of
+from bindweed_cli.imaging.images import shrunk, size_of
 from bindweed_cli.imaging.photo_files import Size, read_header
+from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.model.record import PREDICTED_RECORD
 
 _PICTURE_SIDE = 1500  # a larger photo's picture may be a half, a quarter or an eighth of it
 _LABELS, _PICTURE, _MASK = "{}.txt", "{}.jpg", "masks/{}.png"
 _FORMS = (_PICTURE, _MASK, _LABELS)
+_SOURCES = ".sources.json"  # the path that each result's name stands for
 
 
 class Result(NamedTuple):
@@ -33,14 +39,14 @@ class Result(NamedTuple):
     boxes: Boxes
     files: Mapping[str, bytes] = {}  # by the form of their names
     error: str | None = None
-    lacks_colour: bool = False  # which the model goes by
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
 class PhotoWork:
     """All of a batch of photos' work but the writing, so that it can run on any machine."""
 
-    detector: AnyDetector
+    detector: Detector
     threshold: float
     pictures: bool
     masks: bool = False
@@ -51,10 +57,10 @@ class PhotoWork:
         return [_PICTURE] * self.pictures + [_MASK] * self.masks + [_LABELS]
 
     def __call__(self, paths: list[str]) -> list[Result]:
-        results, photos = {}, {}
+        results, photos, warnings = {}, {}, {}
         for path in paths:
             try:
-                photos[path] = Picture.read(self._located(path), self.detector.needed_size)
+                photos[path], warnings[path] = self._read(path)
             except BindweedError as error:
                 results[path] = Result((0, 0), Boxes.of(), error=str(error))
         if self.masks:
@@ -64,7 +70,17 @@ class PhotoWork:
         else:
             found = self.detector.batch(list(photos.values()), self.threshold)
             results |= dict(zip(photos, map(self._result, photos.values(), found), strict=True))
-        return [results[path] for path in paths]
+        return [results[path]._replace(warning=warnings.get(path)) for path in paths]
+
+    def _read(self, path: str) -> tuple[Picture, str | None]:
+        """Return a usable photo, or for another tool's model any photo, with what is wrong with it."""
+        # A cluster's worker has another working folder.
+        located = path if os.getcwd() == self.folder else os.path.join(self.folder, path)
+        photo = Picture.read(located, self.detector.needed_size)
+        why = why_unusable(photo.pixels, needs_colour=self.detector.needs_colour)
+        if why and self.detector.family.sees_only_ground:
+            raise BindweedError(f"{path} {why}, so its plants cannot be found.")
+        return photo, why and f"{path} {why}, so plants may be missed."
 
     def _result(self, photo: Picture, boxes: Boxes, masks: Masks | None = None) -> Result:
         files = {}
@@ -76,18 +92,51 @@ class PhotoWork:
         if masks:
             files[_MASK] = cv2.imencode(".png", masks.class_map)[1].tobytes()
         files[_LABELS] = format_labels(boxes, scores=True).encode()
-        return Result(photo.size, boxes, files, lacks_colour=self.detector.needs_colour and is_grey(photo.pixels))
+        return Result(photo.size, boxes, files)
 
-    def _located(self, path: str) -> str:
-        """A cluster's worker has another working folder."""
-        return path if os.getcwd() == self.folder else os.path.join(self.folder, path)
+
+class ResultFolder(OutputFolder):
+    """`detect`'s folder. It holds the results of one model, threshold and tile, and one source under each name."""
+
+    def __init__(self, path: Path, work: PhotoWork, sources: Mapping[str, str]) -> None:
+        """`sources` maps each photo or video to its results' name."""
+        detector = work.detector
+        settings = f"{__version__} {detector.checksum} {detector.names} {work.threshold} {detector.tile}"
+        super().__init__(path, "detect", settings)
+        self._record = replace(detector.record, threshold=work.threshold)
+        self._sources = json.loads((path / _SOURCES).read_text()) if self.is_current(_SOURCES) else {}
+        for source, name in sources.items():
+            own, labels = os.path.abspath(source) if os.path.isfile(source) else name, _LABELS.format(name)
+            is_taken = self._sources.get(name, own) != own and (self.owns(labels) or self.owns(f"{name}.jsonl"))
+            if is_taken and not self.is_current(labels, _version(source)):  # or it is the same photo, moved
+                raise BindweedError(
+                    f"{path} holds the results of {self._sources[name]}, which those of {source} would replace. "
+                    "Choose another --out, or give both in one call."
+                )
+            self._sources[name] = own
+
+    def begin(self) -> None:
+        """Replace the results of other settings, and record these. A camera's recording cannot be remade, and stays."""
+        self.hold()
+        outdated = [name for name in self.outdated() if not re.fullmatch(r"camera_.*\.(mp4|jsonl)", name)]
+        for name in outdated:
+            self.remove(name)
+        if results := set(outdated) - {_SOURCES}:
+            notes.info(f"This run replaces {plural(len(results), 'file')} that other settings left in {self.path}.")
+        self.write(_SOURCES, json.dumps(self._sources))
+
+    def describe_labels(self) -> None:
+        """Say what `map` must know of the label files: their classes, their threshold and their model."""
+        self.write(PREDICTED_NAMES, format_names(self._record.names))
+        self.write(PREDICTED_RECORD, self._record.to_json())
 
 
 def write_results(
-    work: PhotoWork, photos: Mapping[str, str], out: OutputFolder, *, resume: bool, cluster: str | None
+    work: PhotoWork, photos: Mapping[str, str], out: ResultFolder, *, resume: bool, cluster: str | None
 ) -> Iterator[Result]:
     """Detect, write and yield in order. A photo that fails is yielded with its error, and the rest go on."""
-    out.claim([PREDICTED_NAMES, *(form.format(name) for name in photos.values() for form in work.forms)])
+    out.claim([PREDICTED_NAMES, PREDICTED_RECORD])
+    out.claim(form.format(name) for name in photos.values() for form in work.forms)
     versions, done = {path: _version(path) for path in photos}, set()
     if resume:
         out.hold()
@@ -103,8 +152,8 @@ def write_results(
         result = next(results)
         if not (has_begun or result.error):  # a run that does nothing changes nothing
             has_begun = True
-            remove_other_runs(out)
-            out.write(PREDICTED_NAMES, format_names(work.detector.names))
+            out.begin()
+            out.describe_labels()
         for form in _FORMS:
             file = form.format(name)
             if form in result.files:
@@ -115,21 +164,9 @@ def write_results(
     next(results, None)  # lets the workers shut down
 
 
-def remove_other_runs(out: OutputFolder) -> None:
-    """Delete the results of another model, threshold or tile. A camera's recording cannot be made again, and stays."""
-    out.hold()
-    outdated = [
-        name for name in out.outdated() if not (name.startswith("camera_") and name.endswith((".mp4", ".jsonl")))
-    ]
-    for name in outdated:
-        out.remove(name)
-    if outdated:
-        notes.info(f"This run replaces {plural(len(outdated), 'file')} that other settings left in {out.path}.")
-
-
 def _read_back(labels: Path) -> Boxes:
-    from bindweed_cli.datasets.rows import read_rows
     from bindweed_cli.datasets.formats.yolo import boxes_in
+    from bindweed_cli.datasets.rows import read_rows
 
     return boxes_in(read_rows([str(labels)]))[0]
 

@@ -2,10 +2,11 @@
 
 import statistics
 import timeit
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.files import StrPath
 from bindweed_cli.darknet.cfg import with_values
 from bindweed_cli.darknet.network import parse_network
@@ -17,7 +18,7 @@ from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.detect.pipeline import detect_dataset
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.locating import DarknetModel, is_onnx, locate_model, read_darknet_model
-from bindweed_cli.model.record import Record
+from bindweed_cli.model.provenance import already_learned
 from bindweed_cli.scoring.scores import SCORE_FLOOR, score_annotations
 
 
@@ -27,7 +28,11 @@ class Measures(NamedTuple):
 
 
 def model_to_export(
-    model: StrPath, weights: StrPath | None = None, names: StrPath | None = None, size: Size | None = None
+    model: StrPath,
+    weights: StrPath | None = None,
+    names: StrPath | None = None,
+    size: Size | None = None,
+    crops: Sequence[str] = (),
 ) -> DarknetModel:
     cfg = locate_model(model, ".cfg")
     if is_onnx(cfg):
@@ -35,15 +40,17 @@ def model_to_export(
         if not cfg.is_file():
             raise BindweedError(f"{model} is already an export. Give the .cfg that it was made from.")
     found = read_darknet_model(cfg, weights, names)
-    if not size:
+    found = replace(found, record=found.record.with_crops(crops))
+    if not size or size == found.record.size:
         return found
     text = with_values(found.network.text, [(found.network.net, {"width": size[0], "height": size[1]})])
     resized = parse_network(text, found.network.source)
-    return replace(found, network=resized, record=Record.of(resized, found.record.names))
+    # Its accuracy was measured at the other size.
+    return replace(found, network=resized, record=replace(found.record, size=size, accuracy=None))
 
 
 def to_int8(model: DarknetModel, dataset: StrPath, *, symmetric: bool = False) -> tuple[bytes, dict[str, Measures]]:
-    """Calibrate on the set's training photos, and score on its validation ones if its labels fit the model."""
+    """Calibrate on the set's training photos, and score on its validation ones, or else on all, if the labels fit."""
     from bindweed_cli.model.export.quantisation import quantise
 
     model.network.require_heads()
@@ -57,6 +64,8 @@ def to_int8(model: DarknetModel, dataset: StrPath, *, symmetric: bool = False) -
     except BindweedError:
         valid = None
         notes.warning(f"mAP is not measured: `bindweed map` finds no sound labels for this model in {dataset}.")
+    if valid and (learned := already_learned(model.record, [photo.path for photo in valid.photos])):
+        notes.warning(f"The model was trained on {plural(len(learned), 'scored photo')}. New ones will score less.")
     return forms["int8"], {name: _measure(onnx, photos[0], valid) for name, onnx in forms.items()}
 
 

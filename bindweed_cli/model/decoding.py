@@ -48,6 +48,13 @@ def decode_columns(outputs: Sequence[Floats], record: Record, size: Size, thresh
     return found._replace(corners=corners_from_centres(found.corners))
 
 
+def decode_yolov5(outputs: Sequence[Floats], record: Record, size: Size, threshold: float) -> Slots:
+    """YOLOv5 has a row a slot: centre, width and height, objectness, then each class's probability."""
+    rows = outputs[0]
+    found = _above(rows[:, :4], rows[:, 4:5] * rows[:, 5:], threshold)
+    return found._replace(corners=corners_from_centres(found.corners))
+
+
 def decode_rows(outputs: Sequence[Floats], record: Record, size: Size, threshold: float) -> Slots:
     """An end-to-end network has a row a detection: corners, score and class."""
     rows = outputs[0]
@@ -57,7 +64,7 @@ def decode_rows(outputs: Sequence[Floats], record: Record, size: Size, threshold
 def scored_boxes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
     """Return a row for every score of (boxes, classes) above the threshold."""
     box, classes = np.nonzero(scores > threshold)
-    return Boxes.of(xyxy[box], classes, scores[box, classes].clip(0, 1))  # INT8 can round past 1
+    return Boxes.of(xyxy[box], classes, scores[box, classes])
 
 
 def _above(corners: Floats, scores: Floats, threshold: float) -> Slots:

@@ -1,6 +1,6 @@
 """How each family of models sees a photo, and what it reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,15 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.model.decoding import Slots, decode_columns, decode_heads, decode_proposals, scored_boxes
+from bindweed_cli.model.decoding import (
+    Slots,
+    decode_columns,
+    decode_heads,
+    decode_proposals,
+    decode_rows,
+    decode_yolov5,
+    scored_boxes,
+)
 from bindweed_cli.model.fitting import Fitted, fit, fit_as_darknet, fit_as_ultralytics
 from bindweed_cli.model.record import FamilyName, Record
 from bindweed_cli.model.suppression import OVERLAP_LIMIT, best_class_only, suppress
@@ -27,6 +35,7 @@ class Family(NamedTuple):
     reduced_decoding: bool = False  # it was trained on JPEG photos decoded at a reduced size
     one_class_a_plant: bool = False
     has_ladder: bool = False  # it looks at several zooms
+    sees_only_ground: bool = False  # other tools' models may be for any kind of picture
     trains_masks: bool = False  # Darknet trains no layer that a head does not read
 
 
@@ -42,7 +51,11 @@ def _as_ultralytics(xyxy: Floats, scores: Floats, record: Record, threshold: flo
     return suppress(_best_classes(xyxy, scores, threshold), limit=_ULTRALYTICS_OVERLAP).clipped()
 
 
-def without_suppression(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+def _as_yolov5(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
+    return suppress(_best_classes(xyxy, scores, threshold)).clipped()
+
+
+def _as_given(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
     return _best_classes(xyxy, scores, threshold).clipped().best_first()
 
 
@@ -60,6 +73,7 @@ _BINDWEED = Family(
     reduced_decoding=True,
     one_class_a_plant=True,
     has_ladder=True,
+    sees_only_ground=True,
     trains_masks=True,
 )
 FAMILIES: dict[FamilyName, Family] = {
@@ -68,3 +82,20 @@ FAMILIES: dict[FamilyName, Family] = {
     "darknet": Family(fit_as_darknet, np.float32, decode_heads, _as_darknet),
     "ultralytics": Family(fit_as_ultralytics, np.uint8, decode_columns, _as_ultralytics),
 }
+
+
+def with_layout(family: Family, shape: Sequence[int | str], classes: int, metadata: Mapping[str, str]) -> Family | None:
+    """Adapt a family to an output in one of ultralytics' layouts. A free dimension is a string."""
+    if len(shape) != 3:
+        return None
+    _, rows, columns = shape
+    if "imgsz" not in metadata:
+        return family._replace(decode=decode_yolov5, select=_as_yolov5) if columns == 5 + classes else None
+    is_end_to_end = metadata.get("end2end") == "True" or has_nms(metadata)
+    if not is_end_to_end and (rows == 4 + classes or (isinstance(rows, str) and columns != 6)):
+        return family._replace(decode=decode_columns)
+    return family._replace(decode=decode_rows, select=_as_given) if columns == 6 or isinstance(columns, str) else None
+
+
+def has_nms(metadata: Mapping[str, str]) -> bool:
+    return "'nms': True" in metadata.get("args", "")

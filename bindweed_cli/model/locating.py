@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.files import StrPath
 from bindweed_cli.core.names import Names, format_names, numbered
 from bindweed_cli.model.record import Record, stamp_cfg
@@ -92,20 +92,28 @@ def read_darknet_model(cfg: StrPath, weights: StrPath | None = None, names: StrP
 
 
 def names_file_of(cfg: StrPath, classes: int) -> Path | None:
-    """Find a cfg's names by its stem or, as `darknet detect` does, through cfg/coco.data if they fit."""
-    for suffix in (".names", ".data"):
-        own = Path(cfg).with_suffix(suffix)
-        if own.is_file() and (suffix == ".names" or _has_names(own, classes)):
-            return own
-    stock = (Path(cfg).with_name("coco.data"), Path("cfg/coco.data"))
-    return next((path for path in stock if path.is_file() and _has_names(path, classes)), None)
+    """Find a cfg's names: by its stem, in cfg/coco.data as `darknet detect` does, or in a file beside it."""
+    cfg = Path(cfg)
+    if cfg.with_suffix(".names").is_file():
+        return cfg.with_suffix(".names")
+    for path in (cfg.with_suffix(".data"), cfg.with_name("coco.data"), Path("cfg/coco.data")):
+        if _names_in(path, classes):
+            return path
+    # A file with another cfg's stem belongs to that one.
+    others = [path for pattern in ("*.names", "*.data", "classes.txt") for path in sorted(cfg.parent.glob(pattern))]
+    beside = {_names_in(path, classes): path for path in others if not path.with_suffix(".cfg").exists()}
+    fitting = [path for names, path in beside.items() if names]
+    if len(fitting) > 1:
+        notes.warning(f"{some_of([path.name for path in fitting])} could each name {cfg}'s classes. Give --names.")
+    return fitting[0] if len(fitting) == 1 else None
 
 
-def _has_names(data: Path, classes: int) -> bool:
+def _names_in(path: Path, classes: int) -> Names:
+    """Return the names that a file gives, if it exists and gives so many."""
     try:
-        return bool(fitting_names(data, classes, "the model"))
+        return fitting_names(path, classes, "the model") if path.is_file() else ()
     except BindweedError:
-        return False
+        return ()
 
 
 def class_names(network: "Network", path: StrPath | None) -> Names:

@@ -1,12 +1,11 @@
 """What an ONNX file says of itself: bindweed's record, or ultralytics' metadata."""
 
 import ast
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import checked_names
-from bindweed_cli.model.record import Record
+from bindweed_cli.model.record import DEFAULT_THRESHOLD, Record
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -19,7 +18,7 @@ def record_of(session: "InferenceSession", source: str) -> Record:
     metadata = session.get_modelmeta().custom_metadata_map
     if "bindweed" in metadata:
         return Record.from_json(metadata["bindweed"], source)
-    if not {"names", "imgsz"} <= metadata.keys():
+    if "names" not in metadata or not metadata.keys() & {"imgsz", "stride"}:
         raise BindweedError(
             f"{source} was not written by bindweed or ultralytics, so its classes and preprocessing are unknown. "
             "Give the file that `bindweed export` or `yolo export format=onnx` wrote."
@@ -27,17 +26,26 @@ def record_of(session: "InferenceSession", source: str) -> Record:
     if metadata.get("task", "detect") != "detect" or "RTDETR" in metadata.get("head", ""):
         kind = metadata.get("head") or metadata["task"]
         raise BindweedError(f"{source} is a {kind} model. Of ultralytics' models, bindweed runs YOLO's for detection.")
+    shape = session.get_inputs()[0].shape
+    is_fixed = isinstance(shape[-1], int)
     try:
         names = ast.literal_eval(metadata["names"])
         names = checked_names([str(names[index]) for index in range(len(names))], source)
-        height, width = map(int, ast.literal_eval(metadata["imgsz"]))
+        # YOLOv5 stores no size.
+        height, width = map(int, shape[2:] if is_fixed else ast.literal_eval(metadata.get("imgsz", "640, 640")))
         stride = int(metadata.get("stride", 32))
     except (ValueError, SyntaxError, TypeError, LookupError):
         raise BindweedError(f"{source}: its names or imgsz cannot be read. Export it again.") from None
-    is_fixed = isinstance(session.get_inputs()[0].shape[-1], int)
     return Record(names, (width, height), letterbox=True, family="ultralytics", stride=stride, fixed_input=is_fixed)
 
 
-def is_end_to_end(metadata: Mapping[str, str]) -> bool:
-    """Tell whether an ultralytics model chooses its detections itself."""
-    return metadata.get("end2end") == "True" or "'nms': True" in metadata.get("args", "")
+def score_floor(model: bytes) -> float:
+    """Return the threshold of an ultralytics export with `nms=True`. Only its graph says what it was given."""
+    import onnx
+
+    graph = onnx.load_from_string(model).graph
+    constants = {one.name: one for one in graph.initializer}
+    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    limits = [constants.get(node.input[1]) for node in graph.node if node.op_type == "Greater"]
+    values = [value for one in limits if one for value in onnx.numpy_helper.to_array(one).ravel().tolist()]
+    return round(next((value for value in values if 0 < value < 1), DEFAULT_THRESHOLD), 4)

@@ -164,6 +164,8 @@ def _versioned(text: str, source: str) -> dict[str, Any]:
             raise BindweedError(f"{source} has model format {version}, from a newer bindweed. Upgrade bindweed.")
         if not 0 <= fields["threshold"] <= 1:
             raise _damaged(source)
+        if version < 4:
+            fields["min_zoom"] = 1.0  # its threshold was chosen on one look
         if fields.get("accuracy"):
             fields["accuracy"] = Accuracy(**fields["accuracy"])
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -15,10 +15,10 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.masks import Leaves
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.model.decoding import decode_columns, decode_rows, scored_boxes
-from bindweed_cli.model.families import FAMILIES, without_suppression
+from bindweed_cli.model.decoding import scored_boxes
+from bindweed_cli.model.families import FAMILIES, has_nms, with_layout
 from bindweed_cli.model.fitting import Fitted
-from bindweed_cli.model.metadata import MASK_BRANCH, is_end_to_end, record_of
+from bindweed_cli.model.metadata import MASK_BRANCH, record_of, score_floor
 from bindweed_cli.model.session import Device, device_of, open_session, run
 
 _CUDA_BATCH = 8  # a CPU gains nothing from batches, and TensorRT would reserve memory for a batch of windows
@@ -42,23 +42,23 @@ class Runner:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.has_masks = MASK_BRANCH in self.metadata
         self.record = record_of(self._session, source)
-        self.family = FAMILIES[self.record.family]
         self._input, output = self._session.get_inputs()[0], self._session.get_outputs()[0]
+        own = FAMILIES[self.record.family]
         if self._input.name == "image":
-            self._arranged, self.channels = self._as_stored, self._input.shape[-1]
-            has_boxes = bool(self.record.heads) or output.name == "boxes"
-        elif is_end_to_end(self.metadata):
-            self._arranged, self.channels = self._as_planes, self._input.shape[1]
-            self.family = self.family._replace(decode=decode_rows, select=without_suppression)
-            has_boxes = _fits(output.shape, 2, 6)
+            self._arranged, self._channels = self._as_stored, self._input.shape[-1]
+            family = own if self.record.heads or output.name == "boxes" else None
         else:
-            self._arranged, self.channels = self._as_planes, self._input.shape[1]
-            self.family = self.family._replace(decode=decode_columns)
-            has_boxes = _fits(output.shape, 1, 4 + len(self.record.names))
-        if not has_boxes or self.channels not in (1, 3):
-            raise BindweedError(f"{source} is not a detector for photos: it needs a head, and 1 or 3 channels.")
-        if self.channels == 1:
+            self._arranged, self._channels = self._as_planes, self._input.shape[1]
+            family = with_layout(own, output.shape, len(self.record.names), self.metadata)
+        if not family or self._channels not in (1, 3):
+            raise BindweedError(
+                f"{source} is not a detector for photos: it turns {self._input.shape} into {output.shape}."
+            )
+        self.family = family
+        if self._channels == 1:
             self.record = replace(self.record, grey=True)
+        if has_nms(self.metadata):
+            self.record = replace(self.record, score_floor=score_floor(onnx))
         self.batch_size = _CUDA_BATCH if self.device == "cuda" and isinstance(output.shape[0], str) else 1
 
     def look(self, images: Sequence[Image], size: Size | None, threshold: float, with_leaves: bool) -> list[Look]:
@@ -73,6 +73,7 @@ class Runner:
                 leaves = Leaves.of(logits, (one.content[0] / stride, one.content[1] / stride))
             slots = self.family.decode(outputs, self.record, size_of(one.pixels), threshold)
             boxes = self.family.select(one.to_photo(slots.corners), slots.scores, self.record, threshold)
+            np.minimum(boxes.scores, 1, out=boxes.scores)  # INT8 can round past 1
             looks.append(Look(boxes, leaves))
         return looks
 
@@ -107,11 +108,11 @@ class Runner:
 
     def _as_stored(self, pixels: Sequence[Image]) -> Image:
         batch = np.stack(pixels) if len(pixels) > 1 else pixels[0][None]
-        return np.ascontiguousarray(batch[..., : self.channels])
+        return np.ascontiguousarray(batch[..., : self._channels])
 
     def _as_planes(self, pixels: Sequence[Image]) -> Image:
         """Give RGB planes from 0 to 1. A network whose batch is fixed gets copies to fill it."""
-        planes = cv2.dnn.blobFromImages(pixels, 1 / 255, swapRB=True)[:, : self.channels]
+        planes = cv2.dnn.blobFromImages(pixels, 1 / 255, swapRB=True)[:, : self._channels]
         if isinstance(self._input.shape[0], int):
             planes = np.broadcast_to(planes, self._input.shape)
         return np.ascontiguousarray(planes, np.float16 if "float16" in self._input.type else np.float32)
@@ -125,7 +126,3 @@ def _on_worker(onnx: bytes, source: str, device: Device) -> Runner:
 def _keep_freed_memory() -> None:
     """glibc hands back, and faults in again, each photo's buffers until it has seen a larger block freed."""
     np.empty(2**24, np.uint8)
-
-
-def _fits(shape: Sequence[int | str], axis: int, length: int) -> bool:
-    return len(shape) == 3 and (shape[axis] == length or not isinstance(shape[axis], int))

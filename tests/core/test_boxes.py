@@ -41,3 +41,12 @@ def test_every_column_follows_its_row(change, rows):
 def test_rows_and_columns_that_do_not_fit_are_refused(mistake, error):
     with pytest.raises(error):
         mistake()
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_overlapping_pairs_are_those_that_share_area(count, monkeypatch):
+    monkeypatch.setattr("bindweed_cli.core.boxes._PAIRS_AT_ONCE", 500)
+    corners = np.random.default_rng(0).integers(1, 40, (count, 4))
+    xyxy = np.hstack([corners[:, :2], corners[:, :2] + 1 + corners[:, 2:] // 4]).astype(float)
+    expected = np.argwhere(np.triu(intersection(xyxy[:, None], xyxy) > 0, 1))
+    assert sorted(np.column_stack(overlapping_pairs(xyxy)).tolist()) == expected.tolist()

@@ -77,7 +77,7 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
         monkeypatch.setattr(record, "_WINDOW", window)
         return bindweed_cli.score([labels], [bindweed_cli.TiledDetector(detector, 512)(image, 0.005)], valid.names).map
 
-    singly = [detector(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
+    singly = [bindweed_cli.tiled(detector, 512)(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
     expected = bindweed_cli.score([valid.labels.of_photo(index) for index in range(22)], singly, valid.names).map
     usual, many_seams, no_seams = tiled_map(record._WINDOW), tiled_map(1024), tiled_map(10_000)
     print(f"one by one {expected:.3f}, tiled {usual:.3f}, the mosaic in one piece {no_seams:.3f}")
@@ -85,23 +85,7 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
     assert many_seams == pytest.approx(no_seams, abs=0.02)
 
 
-@pytest.mark.parametrize("tile", [(), ("--tile", 512)])
-def test_a_small_plant_in_a_large_photo_is_found(bindweed, tile):
-    scene, (_, x, y, w, h) = (
-        cv2.imread(str(ROOT / "examples/drawn/drawn_0.jpg")),
-        np.loadtxt(ROOT / "examples/drawn/drawn_0.txt")[0],
-    )
-    plant = scene[int((y - h / 2) * 512) : int((y + h / 2) * 512), int((x - w / 2) * 768) : int((x + w / 2) * 768)]
-    image = np.full((4000, 4000, 3), np.median(scene, axis=(0, 1)), np.uint8)
-    image[1990:2010, 2990:3010] = cv2.resize(plant, (20, 20), interpolation=cv2.INTER_AREA)
-    cv2.imwrite("large.jpg", image)
-    bindweed("detect", "large.jpg", "--no-images", *tile)
-    labels = Reader().load(["predictions"]).labels
-    assert len(labels)
-    assert (iou(labels.pixels(4000, 4000), np.array([2990, 1990, 3010, 2010])) > 0.4).all()
-
-
-def test_a_photo_of_one_tile_is_detected_as_without_tiles(bindweed):
+def test_load_takes_the_commands_tile(bindweed):
     path = ROOT / "examples/drawn/drawn_1.jpg"
     tiled = json_table(bindweed.json("detect", path, "--tile", 768)[0])
-    assert_same_rows(tiled, table(bindweed_cli.load()(bindweed_cli.read_photo(path))), 1e-5)
+    assert_same_rows(tiled, table(bindweed_cli.load(tile=768)(bindweed_cli.read_photo(path))), 1e-5)

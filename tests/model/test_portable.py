@@ -63,7 +63,7 @@ def test_other_runtimes_give_our_boxes(portable, runtime):
     slots = runtime(portable, cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True))[0].T
     slots = slots[slots[:, 4:].max(axis=1) > 0.3]
     found = Boxes.of(corners_from_centres(slots[:, :4]) / ((384, 256) * 2), slots[:, 4:].argmax(1), slots[:, 4:].max(1))
-    expected = load("beet").at_size((384, 256))(image, 0.3)
+    expected = load("beet", tile=512)(image, 0.3)
     assert len(expected) > 3
     assert_same_rows(table(best_class_only(found.clipped(), limit=0.45)), table(expected), 1e-3)
 
@@ -75,7 +75,7 @@ def test_the_manuals_example_prints_our_boxes(bindweed, capsys):
     example = re.search(r"```python\n(import cv2.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     exec(example)
     rows = np.array([line.split() for line in capsys.readouterr().out.splitlines()], float)
-    expected = load("model.onnx")(read_photo(SCENE), 0.4)
+    expected = load("model.onnx", tile=768)(read_photo(SCENE), 0.4)
     assert rows[:, 0].tolist() == expected.classes.tolist() != []
     assert iou(np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:]]), expected.pixels(768, 512)).min() > 0.85
 
@@ -92,7 +92,7 @@ def test_it_describes_itself_as_other_tools_expect(portable):
 def test_a_fixed_input_takes_photos_of_any_shape_and_tiles(portable):
     image, detector = read_photo(SCENE), load(portable)
     assert len(detector(image[:, :200]))
-    whole, tiled = load("beet").at_size((768, 512))(image, 0.6), TiledDetector(detector, 384)(image, 0.3)
+    whole, tiled = load("beet", tile=512)(image, 0.6), TiledDetector(detector, 384)(image, 0.3)
     assert np.median(iou(whole.xyxy[:, None], tiled.xyxy).max(axis=1)) > 0.8
 
 
@@ -141,7 +141,8 @@ def foreign(output, **about):
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    helper.set_model_props(model, {"names": "{0: 'crop', 1: \"cat's ear\"}", "imgsz": "[64, 64]", **about})
+    about = {"names": "{0: 'crop', 1: \"cat's ear\"}", "imgsz": "[64, 64]", **about}
+    helper.set_model_props(model, {key: value for key, value in about.items() if value})
     return write("foreign.onnx", model.SerializeToString())
 
 
@@ -149,11 +150,30 @@ COLUMNS = np.array(
     [[20, 26, 20, 20, 0.3, 0.9], [21, 26, 20, 20, 0, 0.8], [26, 26, 20, 20, 0, 0.7], [9, 9, 9, 9, 0.1, 0]]
 ).T
 ROWS = [[10, 16, 30, 36, 0.9, 1], [16, 16, 36, 36, 0.7, 1], [0, 0, 0, 0, 0, 0]]
+YOLOV5 = [[20, 26, 20, 20, 1, 0.3, 0.9], [21, 26, 20, 20, 0.9, 0, 0.9], [29, 26, 20, 20, 0.8, 0, 0.875]]
+NMS = {"args": "{'batch': 1, 'nms': True}"}
 
 
-@pytest.mark.parametrize(
-    ("output", "about"), [(COLUMNS, {}), (ROWS, {"end2end": "True"}), (ROWS, {"args": "{'batch': 1, 'nms': True}"})]
-)
+def test_yolov5s_layout_gives_boxes_on_the_photo():
+    found = load(foreign(YOLOV5, imgsz=None, stride="32"))(np.zeros((64, 128, 3), np.uint8))
+    np.testing.assert_allclose(found.scores, [0.9, 0.7], atol=1e-5)
+    np.testing.assert_allclose(found.pixels(128, 64), [[20, 0, 60, 40], [38, 0, 78, 40]], atol=1e-3)
+
+
+def test_the_record_has_the_threshold_that_is_built_into_a_graph():
+    assert load(foreign(ROWS)).record.score_floor == 0
+    assert load(foreign(ROWS, **NMS)).record.score_floor == 0.25
+    model = onnx.load("foreign.onnx")
+    model.graph.node.append(helper.make_node("Greater", ["values", "conf"], ["kept"]))
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(0.4), "conf"))
+    assert load(write("foreign.onnx", model.SerializeToString())).record.score_floor == 0.4
+
+
+def test_no_score_exceeds_one():
+    assert load(foreign([[10, 16, 30, 36, 1.004, 1]]))(np.zeros((64, 128, 3), np.uint8)).scores.tolist() == [1]
+
+
+@pytest.mark.parametrize(("output", "about"), [(COLUMNS, {}), (ROWS, {"end2end": "True"}), (ROWS, NMS), (ROWS, {})])
 def test_ultralytics_layouts_give_boxes_on_the_photo(output, about):
     detector = load(foreign(output, **about))
     found = detector(np.zeros((64, 128, 3), np.uint8))

@@ -1,4 +1,4 @@
-"""Files that the first release wrote: models with seeded weights, their best boxes on a drawn scene, and a ledger."""
+"""Files that earlier releases wrote: models with seeded weights, their best boxes on a drawn scene, and a ledger."""
 
 import json
 import shutil
@@ -19,6 +19,7 @@ MODELS = ROOT / "tests/stored/model-records"
     [
         ("1-ours.onnx", ("bindweed", 0.2, 1.5, 1)),
         ("1-darknet.onnx", ("darknet", 0.25, None, 1)),
+        ("3-ours.onnx", ("bindweed", 0.3, 1.1, 1)),
         ("2-twostage.onnx", ("twostage", 0.1, 2, 3)),
     ],
 )
@@ -34,6 +35,14 @@ def test_an_old_export_opens_whole_and_finds_its_boxes(file, facts):
 
 def test_an_old_cfgs_comment_gives_its_exports_record():
     assert Record.of(read_network(MODELS / "ours.cfg"), ("beet", "weed")) == load(MODELS / "1-ours.onnx").record
+
+
+def test_a_cfg_of_format_3_finds_what_its_export_found():
+    detector = load(MODELS / "3-ours.cfg", MODELS / "3-ours.weights")
+    assert detector.record == load(MODELS / "3-ours.onnx").record
+    assert (detector.record.crops, detector.record.weeds, detector.record.accuracy) == (None, [1], None)
+    expected = json.loads((MODELS / "best-boxes.json").read_text())["3-ours.onnx"]
+    assert_same_rows(table(detector(read_photo(MODELS / "scene.png")))[:3], expected, 1e-3)
 
 
 def test_an_old_ledger_tells_its_results_from_the_users_edits(bindweed):
