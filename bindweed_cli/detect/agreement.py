@@ -17,14 +17,14 @@ from bindweed_cli.core.masks import LEAF_PROBABILITY, Leaves
 
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
-_SMALL_PATCH = 36  # cells; a patch of this area gets half the score of a large one
+_SMALL_PATCH = 64  # cells; a patch of this area gets half the score of a large one
 
 
 class Agreement:
-    """`maps` are each zoom's leaves, closest first. `best_rungs` tells which of them sees a box best."""
+    """`maps` are each zoom's leaves, closest first. `weights` tells how well each of them sees each box."""
 
-    def __init__(self, maps: Sequence[Leaves], best_rungs: Callable[[Floats], Floats], threshold: float) -> None:
-        self._best_rungs, self._threshold = best_rungs, threshold
+    def __init__(self, maps: Sequence[Leaves], weights: Callable[[Floats], Floats], threshold: float) -> None:
+        self._weights, self._threshold = weights, threshold
         size = max(2, round(maps[0].extent[0])), max(2, round(maps[0].extent[1]))
         maps = [one.resized(size) for one in maps]
         # The closest zoom has half the say, the next a quarter, and so on.
@@ -101,4 +101,4 @@ class Agreement:
         return int(np.bincount(kinds, minlength=1).argmax()) - 1
 
     def _rungs(self, boxes: Boxes) -> Ints:
-        return self._best_rungs(boxes.xyxy).round().astype(int)
+        return self._weights(boxes.xyxy).argmax(axis=1)

@@ -16,8 +16,7 @@ from bindweed_cli.model.runner import Look
 from bindweed_cli.model.suppression import OVERLAP_LIMIT
 
 SCORE_FLOOR = 0.02  # of each look, whatever the threshold: scores add up over zooms
-_BEST_SIDE = 96  # network pixels
-_REACH = 2  # octaves from a box's best zoom, at which a zoom's weight is 0
+_BEST_SIDE = 160  # network pixels; the root of a box's area
 _MOST_ENLARGEMENT = 1.3
 
 
@@ -39,22 +38,23 @@ def zoomed(size: Size, zoom: float) -> Size:
 
 def merge(looks: Sequence[Look], size: Size, threshold: float, own_threshold: float) -> Look:
     """Merge a photo's looks, closest first. `size` is the closest one's, and `own_threshold` is the model's."""
-    best_rungs = partial(_best_rungs, size=size, rungs=len(looks))
+    weights = partial(_weights, size=size, rungs=len(looks))
     boxes = Boxes.merge([look.boxes for look in looks])
     rungs = np.repeat(np.arange(len(looks)), [len(look.boxes) for look in looks])
-    weights = (_REACH - np.abs(best_rungs(boxes.xyxy)[:, None] - np.arange(len(looks)))).clip(0)
-    votes = boxes.scores * weights[np.arange(len(boxes)), rungs] / weights.sum(axis=1)
+    votes = boxes.scores * weights(boxes.xyxy)[np.arange(len(boxes)), rungs]
     boxes, leaves = _fused(Boxes(boxes.xyxy, boxes.classes, votes).where(votes > 0).best_first()), None
     if maps := [look.leaves for look in looks if look.leaves]:
-        agreement = Agreement(maps, best_rungs, own_threshold)
+        agreement = Agreement(maps, weights, own_threshold)
         boxes = agreement.plants(boxes, threshold)
         leaves = agreement.leaves(boxes)
     return Look(boxes.where(boxes.scores > threshold).best_first(), leaves)
 
 
-def _best_rungs(xyxy: Floats, size: Size, rungs: int) -> Floats:
-    """Return how many octaves below the closest zoom each box is seen best."""
-    return np.log2(np.sqrt(area(xyxy) * size[0] * size[1]) / _BEST_SIDE).clip(0, rungs - 1)
+def _weights(xyxy: Floats, size: Size, rungs: int) -> Floats:
+    """Return (boxes, zooms) weights that add up to 1 for each box: a bell over its side at each zoom, in octaves."""
+    octaves = np.log2(np.sqrt(area(xyxy) * size[0] * size[1]) / _BEST_SIDE)[:, None] - np.arange(rungs)
+    weights = np.exp(-(octaves.clip(-10, 10) ** 2))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _fused(boxes: Boxes) -> Boxes:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.files import distinct_stems
-from bindweed_cli.core.inputs import input_files
-from bindweed_cli.datasets.mask_search import without_masks
+from bindweed_cli.datasets.mask_search import source_files
 from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures
 from bindweed_cli.imaging.video import VIDEO_SUFFIXES, is_camera, is_video
 
@@ -43,7 +42,7 @@ def list_sources(sources: Sequence[str], out: Path | None = None) -> dict[str, s
 
 
 def _photos_in(folder: str, out: Path | None) -> list[str]:
-    files = input_files(folder)
+    files = source_files(folder)
     if out and Path(folder).resolve() in out.resolve().parents:
         results = os.path.join(folder, os.path.relpath(out.resolve(), Path(folder).resolve()), "")
         files = [path for path in files if not path.startswith(results)]
@@ -51,7 +50,7 @@ def _photos_in(folder: str, out: Path | None) -> list[str]:
     videos = [path for path in files if path.lower().endswith(VIDEO_SUFFIXES)]
     if videos:
         notes.warning(f"Left out {plural(len(videos), 'video')}, as a folder stands for its photos: {some_of(videos)}.")
-    photos = list(filter(is_photo, without_masks(files)))
+    photos = list(filter(is_photo, files))
     if not photos:
         raise BindweedError(f"{folder} holds no photos (JPEG, PNG, TIFF, BMP, WebP, AVIF or HEIC).")
     return photos

@@ -24,7 +24,7 @@ PREDICTED_RECORD = "predictions.record"  # in `detect`'s folder: its model's rec
 FamilyName = Literal["bindweed", "twostage", "darknet", "ultralytics"]
 _CFG_LINE = re.compile(r"^\ufeff?# bindweed: (.*)\n?", re.MULTILINE)
 _WINDOW = 2048  # a large window has few seams
-_LARGE_PLANT = 256  # network pixels: most training crops are no larger
+_LARGE_PLANT, _FEW = 192, 0.03  # network pixels; a share of the plants
 # Darknet has no key for these.
 _IN_CFG_LINE = ("threshold", "mm_per_pixel", "grey", "crops", "accuracy", "trained_on", "min_zoom", "photo_size")
 
@@ -68,7 +68,7 @@ class Record:
     def with_zooms(self, photos: Sequence[Size], plant_sides: ArrayLike) -> "Record":
         """Fit the ladder to the training photos' own sizes, and to their plants' longer sides in network pixels."""
         is_large = np.asarray(plant_sides) > _LARGE_PLANT
-        min_zoom = 0.5 if np.count_nonzero(is_large) > is_large.size / 10 else 1.0
+        min_zoom = 0.5 if np.count_nonzero(is_large) > _FEW * is_large.size else 1.0
         width, height = sorted(photos, key=math.prod)[len(photos) // 2]
         return replace(self, min_zoom=min_zoom, photo_size=(int(width), int(height)))
 

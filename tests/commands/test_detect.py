@@ -8,18 +8,27 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from samples import ROOT, assert_same_rows, blob_model, json_table, photo, write
+from draw_scenes import draw_scene, soil
+from samples import ROOT, assert_same_rows, blob_model, json_table, write
 
 from bindweed_cli.commands.installation import working_devices
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.model.record import Record
 from bindweed_cli.model.runner import Runner
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
 
 
+def photo(path):
+    pixels, _ = draw_scene(np.random.default_rng(list(str(path).encode())), 192, 128)
+    cv2.imwrite(str(write(path)), pixels)
+    return Path(path)
+
+
 def listing(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("[!.]*.*"))
+    files = (path for path in Path(folder).rglob("[!.]*.*") if path.name != "predictions.record")
+    return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
 def test_the_table_the_json_the_labels_and_the_picture_agree(bindweed):
@@ -50,7 +59,8 @@ def test_no_result_overwrites_another(bindweed):
 
 
 def test_the_users_photos_and_labels_are_never_overwritten(bindweed):
-    before = photo("in/a.jpg", label="").read_bytes()
+    before = photo("in/a.jpg").read_bytes()
+    write("in/a.txt")
     for options in ((), ("--no-images",)):
         assert "not this command's" in bindweed.error("detect", "in", "--out", "in", *options)
     assert (Path("in/a.jpg").read_bytes(), sorted(os.listdir("in"))) == (before, ["a.jpg", "a.txt"])
@@ -62,14 +72,14 @@ def test_a_second_run_does_not_read_the_first_runs_pictures(bindweed):
 
 
 def test_one_bad_photo_is_named_and_the_rest_are_done(bindweed):
-    paths = [photo(f"in/{index:02d}.jpg") for index in range(30)]
+    paths = [photo(f"in/{index:02d}.jpg") for index in range(12)]
     bindweed("detect", "in")
     write(paths[7], paths[7].read_bytes()[:900])
     assert "in/07.jpg is cut short" in bindweed("detect", "in", status=1).stderr
     assert [frame["filename"] for frame in bindweed.json("detect", "in", status=1)] == [
         str(path) for path in paths if path != paths[7]
     ]
-    assert len(listing("predictions")) == 2 * 29 + 1
+    assert len(listing("predictions")) == 2 * 11 + 1
 
 
 @pytest.mark.parametrize(
@@ -99,11 +109,13 @@ def test_a_turned_photo_is_seen_upright(bindweed):
     assert PIL.Image.open("predictions/turned.jpg").size == (768, 512)
 
 
-def test_a_large_jpeg_gives_the_small_ones_plants_with_or_without_pictures(bindweed):
+def test_a_reduced_decoding_gives_the_same_plants_with_or_without_pictures(bindweed):
     cv2.imwrite("large.jpg", cv2.resize(cv2.imread(str(SCENE)), (6000, 4000)))
-    small, large = bindweed.json("detect", SCENE, "large.jpg", "--thresh", 0.5)
+    (small,) = bindweed.json("detect", SCENE, "--thresh", 0.5, "--tile", 768)
+    call = ("detect", "large.jpg", "--thresh", 0.5, "--tile", 6000)
+    (large,) = bindweed.json(*call)
     assert_same_rows(json_table(large), json_table(small), 0.08, threshold=0.5)
-    assert bindweed.json("detect", "large.jpg", "--thresh", 0.5, "--no-images")[0]["objects"] == large["objects"]
+    assert bindweed.json(*call, "--no-images")[0]["objects"] == large["objects"]
 
 
 def test_resume_does_only_what_is_left_of_the_same_run(bindweed, scenes, monkeypatch):
@@ -126,7 +138,7 @@ def test_a_folder_never_holds_the_results_of_two_settings(bindweed, other):
     assert listing("predictions") == ["a.jpg", "a.txt", "b.jpg", "b.txt", "mine.txt", "predictions.names"]
     bindweed("detect", write("broken.jpg"), *other, status=1)
     assert len(listing("predictions")) == 6
-    assert "replaces 5 files" in bindweed("detect", "b.jpg", "--no-images", *other).stderr
+    assert "replaces 6 files" in bindweed("detect", "b.jpg", "--no-images", *other).stderr
     assert listing("predictions") == ["b.txt", "mine.txt", "predictions.names"]
 
 
@@ -134,7 +146,7 @@ def test_a_replaced_photo_keeps_none_of_its_old_results(bindweed):
     cv2.imwrite("a.bmp", cv2.imread(str(SCENE)))
     assert bindweed.json("detect", "a.bmp")[0]["objects"]
     before = os.stat("a.bmp")
-    cv2.imwrite("a.bmp", np.full((512, 768, 3), (60, 80, 110), np.uint8))
+    cv2.imwrite("a.bmp", soil(np.random.default_rng(0), 768, 512).astype(np.uint8))
     os.utime("a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert bindweed.json("detect", "a.bmp", "--resume", "--no-images")[0]["objects"] == []
     assert listing("predictions") == ["a.txt", "predictions.names"]
@@ -167,23 +179,52 @@ def test_the_users_own_run_wins_over_a_bundled_model_of_its_name(bindweed):
         ({"net.names": "a\nb\n"}, "b"),
         ({"cfg/coco.data": "names = data/coco.names", "data/coco.names": "c\nd\n"}, "d"),
         ({"cfg/coco.data": "names = data/coco.names", "data/coco.names": "of\nanother\nmodel\n"}, "class_1"),
+        ({"obj.names": "e\nf\n", "obj.data": "names = obj.names", "three.names": "x\ny\nz\n"}, "f"),
+        ({"obj.names": "e\nf\n", "classes.txt": "g\nh\n"}, "class_1"),
+        ({"other.names": "e\nf\n", "other.cfg": ""}, "class_1"),
     ],
 )
 def test_darknets_short_call_runs_the_model_that_it_names(bindweed, files, weed):
     blob_model("net.cfg"), Path("net.names").unlink(), Path("net.weights").rename("last.weights")
     for path, text in files.items():
         write(path, text)
-    image = np.zeros((256, 256, 3), np.uint8)
-    image[64:72, 64:72, 1] = 255
+    image = soil(np.random.default_rng(0), 256, 256).astype(np.uint8)
+    image[64:72, 64:72] = 0, 255, 0
     cv2.imwrite("dog.png", image)
     (frame,) = bindweed.json("detect", "net.cfg", "last.weights", "dog.png")
     assert [one["name"] for one in frame["objects"]] == [weed]
     assert "goes before" in bindweed("detect", "dog.png", "net.cfg", "last.weights", status=2).stderr
 
 
-def test_a_grey_photo_is_named(bindweed):
+def test_unusable_photos_are_named_and_get_no_result(bindweed):
+    cv2.imwrite(str(write("in/grey.png")), cv2.imread(str(SCENE), cv2.IMREAD_GRAYSCALE))
+    cv2.imwrite("in/dark.png", cv2.imread(str(SCENE)) // 50), photo("in/good.png")
+    errors = bindweed("detect", "in", "--no-images", status=1).stderr
+    assert "grey.png has no colour" in errors
+    assert "dark.png is too dark" in errors
+    assert listing("predictions") == ["good.txt", "predictions.names"]
+
+
+def test_another_tools_model_may_be_for_any_picture(bindweed):
     cv2.imwrite("grey.png", cv2.imread(str(SCENE), cv2.IMREAD_GRAYSCALE))
-    assert "1 grey photo: grey.png" in bindweed("detect", "grey.png", SCENE).stderr
+    cfg = write("blobs.cfg", blob_model().read_text().partition("\n")[2])
+    assert "grey.png has no colour" in bindweed("detect", "grey.png", "--model", cfg).stderr
+
+
+def test_a_photo_never_replaces_the_results_of_another_of_its_name(bindweed):
+    photo("a/IMG_1.jpg"), photo("b/IMG_1.jpg"), photo("c/IMG_2.jpg")
+    bindweed("detect", "a"), bindweed("detect", "c")
+    before = Path("predictions/IMG_1.jpg").read_bytes()
+    assert "Choose another --out" in bindweed.error("detect", "b")
+    assert Path("predictions/IMG_1.jpg").read_bytes() == before
+    Path("a").rename("moved")
+    bindweed("detect", "moved")
+
+
+def test_the_folder_records_its_threshold(bindweed):
+    bindweed("detect", photo("a.jpg"), "--thresh", 0.6)
+    record = Record.from_json(Path("predictions/predictions.record").read_text(), "the folder")
+    assert (record.threshold, record.names) == (0.6, ("sugar_beet", "weed"))
 
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bindweed_cli import Boxes
+from bindweed_cli.core.boxes import intersection, overlapping_pairs
 from bindweed_cli.datasets.dataset import Annotations
 
 PLAIN = Boxes.of([[0, 0, 0.5, 0.5], [2, 2, 3, 3], [0.5, 0.5, 1.5, 1]], [0, 1, 0], [0.9, 0.8, 0.7])

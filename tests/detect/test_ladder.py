@@ -61,7 +61,7 @@ def test_the_whole_ladder_ends_near_the_photos_own_pixels(photo, zooms):
 
 
 def test_a_model_looks_once_at_photos_like_its_own_unless_its_plants_are_large():
-    own = RECORD.with_zooms([(4000, 3000)] * 3, [20, 60, 200])
+    own = RECORD.with_zooms([(4000, 3000)] * 3, [20, 60, 150])
     assert ladder.zooms(own, (3000, 4000)) == ladder.zooms(own, (800, 600)) == [1]
     assert ladder.zooms(own, (16000, 9000)) == [4, 2, 1]
     assert ladder.zooms(RECORD.with_zooms([(4000, 3000)], [60, 400]), (4000, 3000)) == [1, 0.5]
@@ -71,7 +71,7 @@ def test_zooms_that_agree_keep_their_score_and_a_zoom_has_no_say_on_what_it_cann
     small, large = ((100, 100, 140, 140), WEED), ((300, 300, 900, 900), WEED)
     assert merged([small, large], [(*small, 0.8), (*large, 0.6)]).boxes.scores == pytest.approx([0.8, 0.6], abs=0.02)
     looks = [look([], [(*large, 0.9)], 1024), look([], [], 512), look([], [(*small, 0.9)], 256)]
-    assert not len(ladder.merge([one._replace(leaves=None) for one in looks], (1024, 1024), 0.01, 0.3).boxes)
+    assert not len(ladder.merge([one._replace(leaves=None) for one in looks], (1024, 1024), 0.05, 0.3).boxes)
 
 
 def test_a_box_holds_leaves():

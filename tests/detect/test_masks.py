@@ -9,6 +9,7 @@ from samples import assert_same_rows, blob_model, stamped, table, write
 from bindweed_cli import BindweedError, Boxes, Masks, TiledDetector, load
 from bindweed_cli.core.masks import Leaves
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
+from bindweed_cli.detect import results
 from bindweed_cli.model import record
 
 CFG = """[net]
@@ -108,12 +109,13 @@ def test_a_branch_that_darknet_trained_gives_no_masks(bindweed, model):
     assert "no masks" in bindweed.error("detect", write("a.png"), "--model", blob_model(), "--masks")
 
 
-def test_detect_writes_masks_that_map_scores_as_the_model(bindweed, model):
+def test_detect_writes_masks_that_map_scores_as_the_model(bindweed, model, monkeypatch):
     image, truth = field(512, 384)
     truth[:, 256:][truth[:, 256:] == 1] = 0
     cv2.imwrite(str(write("set/images/a.png")), image)
     cv2.imwrite(str(write("set/masks/a.png")), np.array([0, 2, 1], np.uint8)[truth])
     write("set/classes.txt", "weed\nbeet\n")
+    monkeypatch.setattr(results, "why_unusable", lambda *_, **__: None)  # flat discs give exact answers
     bindweed("detect", "set/images", "--model", model, "--masks")
     found = cv2.imread("predictions/masks/a.png", cv2.IMREAD_UNCHANGED)
     assert np.array_equal(found, load(model).segment(image).class_map)

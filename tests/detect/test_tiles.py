@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +8,6 @@ from samples import ROOT, assert_same_rows, json_table, mosaic_of, table
 
 import bindweed_cli
 from bindweed_cli import Boxes
-from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.model import record

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 import pytest
-from samples import ROOT
+from samples import ROOT, blob_model, stamped, write
 
-from bindweed_cli import BindweedError
+from bindweed_cli import BindweedError, load
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.model.provenance import already_learned, fingerprint
 from bindweed_cli.model.record import Accuracy, Record, stamp_cfg
@@ -38,3 +38,12 @@ def test_a_learned_photo_is_known_under_another_name(tmp_path):
         (tmp_path / name).write_bytes(content)
     record = replace(record_of("a", "b"), trained_on=(fingerprint("a.jpg"),))
     assert already_learned(record, ["copy.jpg", "b.jpg"]) == ["copy.jpg"]
+
+
+@pytest.mark.parametrize("options", [(), ("--portable",), ("--size", 320)])
+def test_an_export_carries_the_whole_record_and_takes_the_crop(bindweed, options):
+    facts = {"trained_on": ("0123456789ab",), "photo_size": (640, 480), "min_zoom": 1.0, "mm_per_pixel": 2.0}
+    write("blobs.cfg", stamped(blob_model().read_text(), 0.6, **facts))
+    bindweed("export", "blobs.cfg", "-o", "a.onnx", "--crop", "beet", *options)
+    record = load("a.onnx").record
+    assert record == replace(record, crops=(0,), threshold=0.6, **facts)
