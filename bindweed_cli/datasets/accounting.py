@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.paths import photo_key
 from bindweed_cli.datasets.dataset import Dataset, Fault
 from bindweed_cli.datasets.formats.mask_files import TABLE_FILES
@@ -23,16 +23,21 @@ _IN_IMAGES = re.compile(r"(?:^|[/\\])(?:images|JPEGImages)[/\\]")
 
 def refuse_labels_outside(folder: Path, splits: Sequence[Path]) -> None:
     """Labelled photos beside the split folders would be lost, unless they are copies of those inside."""
-    files, inside = source_files(folder), tuple(os.path.join(place, "") for place in splits)
-    photos = {path: path.removeprefix("." + os.sep).startswith(inside) for path in files if is_photo(path)}
-    others = {photo_key(path) for path, is_inside in photos.items() if not is_inside}
-    if others:
-        others -= {photo_key(path) for path, is_inside in photos.items() if is_inside}
-    if others and (lost := [path for path in files if _photo_of(path) in others and format_of(path)]):
+    files, starts = source_files(folder), tuple(os.path.join(folder, one.relative_to(folder), "") for one in splits)
+    outside = [path for path in files if not path.startswith(starts)]
+    photos = {photo_key(path): path for path in outside if is_photo(path)}
+    for path in files if photos else ():
+        if path.startswith(starts) and is_photo(path):
+            photos.pop(photo_key(path), None)
+    homes = set(map(os.path.dirname, photos.values()))
+    beside = (path for path in outside if os.path.dirname(path) in homes - {str(folder)} and path.endswith(".json"))
+    if lost := list(filter(format_of, {*beside, *(path for path in outside if _photo_of(path) in photos)})):
         raise BindweedError(
-            f"{folder} has labels outside its split folders: {some_of(lost)}. "
+            f"{folder} has labels outside its split folders: {some_of(sorted(lost))}. "
             "Move them into a split, or name the folders to use."
         )
+    if photos:
+        notes.warning(f"Left out the photos outside the split folders: {some_of(list(photos.values()))}.")
 
 
 def lost_boxes(dataset: Dataset, other: Dataset) -> Iterator[Fault]:

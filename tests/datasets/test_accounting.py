@@ -173,6 +173,7 @@ def test_outlines_keep_their_classes_where_the_names_start_with_the_background(b
         ({"a.txt": BOX, "b.jpg": None, "ann/b.jpg.json": '{"objects": []}'}, "neither COCO nor LabelMe"),
         ({"a.txt": BOX, "b.jpg": None, "later/b.txt": BOX}, "later/b.txt"),
         ({"my_points.csv": "photo,x,y,class"}, "my_points.csv"),
+        ({"train/b.jpg": None, "val/c.jpg": None, "x/d.jpg": None, "x/all.json": coco("d.jpg")}, "x/all.json"),
         ({"labels/0f3a-a.txt": BOX}, "none of its 1 photo"),
         ({"images/b.jpg": None, "semantics/b.png": MASK}, "a mask that is not read"),
         ({"images/b.jpg": None, "masks/b.tif": MASK}, "must be a PNG"),
