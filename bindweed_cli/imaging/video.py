@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.imaging.cameras import Frame, Frames, camera_frames, camera_name, is_camera, newest, open_camera
-from bindweed_cli.imaging.containers import is_cut_short
 from bindweed_cli.imaging.images import Image, resize, size_of
 from bindweed_cli.imaging.photo_files import Size
 
@@ -22,6 +22,7 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpe
 _SILENCE_S = 0.5
 _USUAL_RATE = 30.0
 _MAX_BAD_FRAMES = 1000
+_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
 def is_video(source: str) -> bool:
@@ -61,7 +62,7 @@ class Video:
             goes_on = any(self._capture.grab() for _ in range(_MAX_BAD_FRAMES))
         finally:
             self._capture.release()
-        if not number or goes_on or is_cut_short(self.name):
+        if not number or goes_on or _is_cut_short(self.name):
             raise BindweedError(f"{self.name} breaks off after {number:,} frames. It is cut short or damaged.")
 
 
@@ -109,7 +110,7 @@ class VideoFile:
         self._writer.release()
         with _for_opencv(self._path) as name:
             written = cv2.VideoCapture(name, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])  # undecoded
-        is_whole = all(written.grab() for _ in range(self._frames)) and not is_cut_short(str(self._path))
+        is_whole = all(written.grab() for _ in range(self._frames)) and not _is_cut_short(str(self._path))
         written.release()
         if not is_whole:
             raise self._failure("Check that the disk has room.")
@@ -136,3 +137,37 @@ def _for_opencv(path: str | Path) -> Iterator[str]:
         link = Path(folder, "video").with_suffix(Path(path).suffix)
         link.symlink_to(whole)
         yield str(link)
+
+
+def _is_cut_short(path: str) -> bool:
+    """Compare an MP4, MOV, AVI, MKV or WebM with its declared length. OpenCV's frame count is only an estimate."""
+    length = os.path.getsize(path)
+    with open(path, "rb") as file:
+        start = file.read(256)
+        if start.startswith(_MATROSKA):
+            return _segment_end(start) > length
+        if start.startswith(b"RIFF"):
+            return 8 + int.from_bytes(start[4:8], "little") > length
+        return start[4:8] in (b"ftyp", b"moov", b"wide") and _last_box_end(file, length) > length
+
+
+def _segment_end(start: bytes) -> int:
+    at = start.find(_SEGMENT) + len(_SEGMENT)
+    width = 9 - int.from_bytes(start[at : at + 1], "big").bit_length()
+    unknown = 2 ** (7 * width) - 1  # what a live recording declares
+    size = int.from_bytes(start[at : at + width], "big") & unknown
+    return 0 if size == unknown else at + width + size
+
+
+def _last_box_end(file: BinaryIO, length: int) -> int:
+    end = 0
+    while end < length:
+        file.seek(end)
+        header = file.read(16)
+        size = int.from_bytes(header[:4], "big")
+        if size == 1:
+            size = int.from_bytes(header[8:], "big")
+        if size < 8 or not header[4:8].isalnum():  # a box that runs to the end, or a phone's trailer
+            return length
+        end += size
+    return end

@@ -4,6 +4,7 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.imaging.usable import why_unusable
 from bindweed_cli.spray.boom import AHEAD, RIGHT, STANDING_M_PER_S, Boom, Fault, Forward, Travel
 from bindweed_cli.tracking.motion import ADVICE, MAX_BLIND, MAX_BLIND_S, GroundMotion
 
@@ -15,12 +16,14 @@ _CLEARLY_MOVED, _MAX_WRONG_WAY, _MAX_SLIP, _MAX_STEP = 0.05, 5.0, 0.5, 1.02
 class Odometry:
     """Follows the travel by an odometer, by the boom's stated speed or by the picture, in that order."""
 
-    def __init__(self, boom: Boom) -> None:
-        self._boom, self._motion = boom, GroundMotion()
+    def __init__(self, boom: Boom, needs_colour: bool) -> None:
+        self._boom, self._needs_colour, self._motion = boom, needs_colour, GroundMotion()
         self.forward = boom.forward
         self.travel = Travel(0.0, 0.0, 0.0)
         self.is_known = False
+        self.ahead, self.right = AHEAD[self.forward or "up"], RIGHT[self.forward or "up"]
         self.size_m: Floats = np.ones(2)  # the picture's width and height on the ground
+        self.length_m = 1.0  # of the picture, along the travel
         self.odometer_zero: float | None = None  # its reading at position 0; None while it is not followed
         self._reading: float | None = None  # the odometer's, at the last frame
         self._last_known: Travel | None = None
@@ -29,36 +32,24 @@ class Odometry:
         self._furthest, self._slip, self._unconfirmed_m = _CLEARLY_MOVED, 0.0, 0.0
         self._seen_forward: Forward | None = None
 
-    @property
-    def ahead(self) -> Floats:
-        return AHEAD[self.forward or "up"]
-
-    @property
-    def right(self) -> Floats:
-        return RIGHT[self.forward or "up"]
-
-    @property
-    def length_m(self) -> float:
-        return float(abs(self.ahead @ self.size_m))
-
-    def update(
-        self, frame: Image, time_s: float, odometer: Travel | None, unusable: str | None
-    ) -> tuple[Floats, Floats]:
+    def update(self, frame: Image, time_s: float, odometer: Travel | None) -> tuple[Floats, Floats]:
         """Return the ground's movement since the last frame, in fractions of it: as seen, and as travelled."""
-        is_first, self._unusable = self._last_known is None, unusable
+        self._unusable = why_unusable(frame, needs_colour=self._needs_colour)
+        is_first = self._last_known is None
         earlier = Travel(0.0, 0.0, time_s) if is_first else self.travel
         reported = self._reported(earlier, time_s, odometer)
         expected = -self.ahead * (reported.position - earlier.position) / self.length_m if reported else None
-        seen = self._motion.shift(None if unusable else frame, time_s, expected)
+        seen = self._motion.shift(None if self._unusable else frame, time_s, expected)
         self._find_forward(seen)
         self.size_m = np.array(size_of(frame)) * self._boom.width_m / abs(self.right @ size_of(frame))
+        self.length_m = float(abs(self.ahead @ self.size_m))
 
         # A command takes effect about this long after its frame, so the speed halfway there is the one that counts.
         velocity = self._motion.velocity_in((self._boom.delay_s + _PLANNING_S) / 2)
         step, speed = (float(-self.ahead @ one) * self.length_m for one in (seen, velocity))
         pictured = Travel(earlier.position + step, speed, time_s)
         self.travel = self._unless_stopped(reported, pictured) if reported and not odometer else reported or pictured
-        self.is_known = not unusable and bool(reported or self._motion.is_measured or is_first)
+        self.is_known = not self._unusable and bool(reported or self._motion.is_measured or is_first)
         self.odometer_zero = odometer.position_at(time_s) - reported.position if odometer and reported else None
         travelled = (self.travel.position - earlier.position) / self.length_m
         if odometer:
@@ -81,12 +72,8 @@ class Odometry:
             if not self._boom.forward:
                 raise Fault("With an odometer, the boom needs `forward`.")
             last, self._reading = self._reading, odometer.position_at(time_s)
-            step = 0.0 if last is None else self._reading - last
-            return (
-                Travel(earlier.position + step, odometer.speed, time_s)
-                if abs(odometer.speed) >= odometer.noise
-                else None
-            )
+            position = earlier.position + (0.0 if last is None else self._reading - last)
+            return Travel(position, odometer.speed, time_s) if abs(odometer.speed) >= odometer.noise else None
         speed = self._boom.speed_m_per_s if self.forward else None
         return Travel(earlier.position + speed * (time_s - earlier.time_s), speed, time_s) if speed else None
 
@@ -107,6 +94,7 @@ class Odometry:
         if self._motion.is_measured and distance > self._furthest:
             self._furthest, self._seen_forward = distance, min(AHEAD, key=lambda edge: AHEAD[edge] @ self._drift)
             self.forward = self._boom.forward or self._seen_forward
+            self.ahead, self.right = AHEAD[self.forward], RIGHT[self.forward]
         if self._seen_forward != self.forward and self._furthest > _MAX_WRONG_WAY:
             raise self._wrong_way()
 

@@ -11,8 +11,9 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.masks import Masks
+from bindweed_cli.core.names import class_numbers
 from bindweed_cli.imaging.images import Image
-from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.model.record import Record
 from bindweed_cli.spray.boom import Boom, Fault, Forward, Span, Travel
 from bindweed_cli.spray.leaves import LeafShapes
 from bindweed_cli.spray.odometry import Odometry
@@ -40,12 +41,12 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(
-        self, detect: Detect, classes: int, boom: Boom, sprayed: list[int], spared: list[int], needs_colour: bool
-    ) -> None:
-        self._detect, self._boom, self._tracker = detect, boom, Tracker(classes)
-        self._sprayed, self._spared, self._needs_colour = sprayed, spared, needs_colour
-        self.odometry, self._shapes = Odometry(boom), LeafShapes()
+    def __init__(self, detect: Detect, record: Record, boom: Boom, spray: Sequence[str], spare: Sequence[str]) -> None:
+        self._detect, self._boom, self._tracker = detect, boom, Tracker(len(record.names))
+        self._sprayed, self._spared = record.require_weeds(spray), class_numbers(spare, record.names)
+        if set(self._sprayed) <= set(self._spared):
+            raise BindweedError("Every class is crop or spared, so there is nothing to spray.")
+        self.odometry, self._shapes = Odometry(boom, needs_colour=not record.grey), LeafShapes()
         self._times: deque[float] = deque(maxlen=10)
 
     def update(self, frame: Image, time_s: float, odometer: Travel | None = None) -> Plan | None:
@@ -54,7 +55,7 @@ class Planner:
             raise BindweedError(f"Frame times must rise, but {time_s} follows {self._times[-1]}.")
         self._times.append(time_s)
         odometry = self.odometry
-        shifts = odometry.update(frame, time_s, odometer, why_unusable(frame, needs_colour=self._needs_colour))
+        shifts = odometry.update(frame, time_s, odometer)
         found = self._detect(frame) if odometry.is_known else Boxes.of()
         plants = self._tracker.update(found.boxes if isinstance(found, Masks) else found, *shifts)
         if not odometry.is_known:
@@ -65,15 +66,8 @@ class Planner:
             raise Fault(f"--offset is in metres, and at most {MAX_DISTANCE - 2} times the picture's length.")
         interval_s = median_low(np.diff(self._times).tolist() or [0.0])
         timeout_s = min(max(_TIMEOUT_FRAMES * interval_s, _MIN_TIMEOUT_S), _MAX_TIMEOUT_S)
-        return Plan(
-            odometry.travel,
-            odometry.odometer_zero,
-            odometry.forward,
-            self._spans(),
-            timeout_s,
-            plants,
-            odometry.length_m,
-        )
+        travel, zero, length_m = odometry.travel, odometry.odometer_zero, odometry.length_m
+        return Plan(travel, zero, odometry.forward, self._spans(), timeout_s, plants, length_m)
 
     def _spans(self) -> list[list[Span]]:
         if not self.odometry.forward:
@@ -83,9 +77,8 @@ class Planner:
         # Those that the nozzles have only just passed are still reported, as late.
         tracks = tracks[front > -1 - self._boom.offset_m / self.odometry.length_m]
         weeds = self._shapes.pieces(tracks[np.isin(tracks.classes, self._sprayed)])
-        wanted = self._by_lane(weeds, self._boom.margin_m)
         pause_m = _SHORTEST_PAUSE_S * max(0.0, self.odometry.travel.speed)
-        spans = [_merged(lane, pause_m) for lane in wanted]
+        spans = [_merged(lane, pause_m) for lane in self._by_lane(weeds, self._boom.margin_m)]
         if not self._spared:
             return spans
         spared = self._by_lane(tracks[np.isin(tracks.classes, self._spared)], 0.0)

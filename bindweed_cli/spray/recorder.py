@@ -1,6 +1,5 @@
 """A pass's events, and a video of what was sprayed."""
 
-import itertools
 import json
 import time
 from collections import deque
@@ -33,26 +32,26 @@ class Recorder:
     def __init__(self, folder: Path, sprayer: Sprayer, rate: float, is_live: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         stamp = time.strftime("spray-%Y%m%d-%H%M%S")  # a pass cannot be run again, so none replaces another
-        stems = itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
-        self.stem = folder / next(stem for stem in stems if not any(folder.glob(f"{stem}.*")))
-        self._lines = self.stem.with_suffix(".jsonl").open("x", buffering=1)
-        self._video = VideoFile(self.stem.with_suffix(".mp4"), rate)
+        earlier = len(list(folder.glob(f"{stamp}*.jsonl")))
+        stem = folder / (f"{stamp}-{earlier + 1}" if earlier else stamp)
+        self._lines = stem.with_suffix(".jsonl").open("x", buffering=1)
+        self._video = VideoFile(stem.with_suffix(".mp4"), rate)
         self._boom, self._names, self._is_live = sprayer.boom, sprayer.names, is_live
         self._commands: deque[Event] = deque()
         self._is_open = [False] * sprayer.boom.nozzles
-        self._has_failed = False
         self._pool = ThreadPoolExecutor(1)
         self._waiting: deque[Future[None]] = deque()
 
     def report(self, event: Event) -> None:
         if event.nozzle is not None:
             self._commands.append(event)
-        if self._has_failed:  # the closes that follow must still be reported elsewhere
+        if self._lines.closed:  # it has failed, and the closes that follow must still be reported elsewhere
             return
         try:
             self._lines.write(json.dumps(event.as_json()) + "\n")
         except OSError as error:
-            self._has_failed = True
+            with suppress(OSError):
+                self._lines.close()
             raise BindweedError(f"Cannot write {self._lines.name}: {error.strerror}.") from None
 
     def watch(self, frame: Frame, plan: Plan | None) -> None:
@@ -62,9 +61,7 @@ class Recorder:
             self._waiting.append(self._pool.submit(self._write, frame, plan))
 
     def close(self) -> None:
-        with suppress(OSError):  # each line was flushed, or its failure raised
-            self._lines.close()
-        with self._video:
+        with self._lines, self._video:
             self._pool.shutdown()
             for waiting in list(self._waiting):
                 waiting.result()

@@ -5,8 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.names import class_numbers
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.model.record import Record
 from bindweed_cli.spray.boom import Boom, Fault
@@ -20,7 +18,7 @@ class Sprayer:
     """Call `update` with every frame, and pass the events on to the valves.
 
     If `detect` gives masks, as a detector's `segment` does, valves open for a weed's leaves and not its box.
-    `spray` defaults to the model's weeds.
+    `spray` defaults to the model's weeds. `needs_colour` is for a `detect` of your own, which has no record.
     """
 
     def __init__(
@@ -33,12 +31,13 @@ class Sprayer:
         needs_colour: bool = True,
     ) -> None:
         self.boom, self.names = boom, tuple(names)
-        record = replace(_record_of(detect), names=self.names)
-        sprayed, spared = record.require_weeds(spray), class_numbers(spare, names)
-        if set(sprayed) <= set(spared):
-            raise BindweedError("Every class is crop or spared, so there is nothing to spray.")
-        needs_colour = needs_colour and not record.grey
-        self.planner, self.timer = Planner(detect, len(names), boom, sprayed, spared, needs_colour), ValveTimer(boom)
+        # The record of a detector, its `segment`, or a `partial` of either. Any other function has a blank one.
+        function, blank = (
+            getattr(detect, "func", detect),
+            Record((), (0, 0), False, "darknet", 32, grey=not needs_colour),
+        )
+        record = replace(getattr(getattr(function, "__self__", function), "record", blank), names=self.names)
+        self.planner, self.timer = Planner(detect, record, boom, spray, spare), ValveTimer(boom)
         self.plan: Plan | None = None  # the last frame's, if its position was known
         self.fault: str | None = None  # why it has stopped for good
         self._now_s: float | None = None
@@ -86,9 +85,3 @@ class Sprayer:
         """Stop for good."""
         self.fault = reason
         return [Event("fault", None, now_s, reason=reason), *self.stop(now_s)]
-
-
-def _record_of(detect: Detect) -> Record:
-    """Return the record of a detector, its `segment`, or a `partial` of either. Any other function's is blank."""
-    function = getattr(detect, "func", detect)
-    return getattr(getattr(function, "__self__", function), "record", Record((), (0, 0), False, "darknet", 32))

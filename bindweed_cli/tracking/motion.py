@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -135,12 +134,7 @@ def _overlap(image: Image, offset: Floats) -> Image:
 
 def _phase_correlation(before: Image, after: Image) -> Floats:
     first, second = (one.astype(np.float32) - 128 for one in (before, after))
-    return np.array(cv2.phaseCorrelate(first, second, _window(size_of(after)))[0])
-
-
-@lru_cache(4)
-def _window(size: tuple[int, int]) -> Image:
-    return cv2.createHanningWindow(size, cv2.CV_32F)
+    return np.array(cv2.phaseCorrelate(first, second, cv2.createHanningWindow(size_of(after), cv2.CV_32F))[0])
 
 
 def _confirmed(before: Image, after: Image, rough: Floats) -> _Match | None:

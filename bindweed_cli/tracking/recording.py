@@ -64,27 +64,15 @@ def _lost(video: Video, frame: Frame, unusable: str | None) -> BindweedError:
     where = f"{video.name}: frame {frame.number + 1:,}"
     if unusable:
         return BindweedError(f"{where} {unusable}. Such frames have no boxes, so the plants cannot be counted.")
-    return BindweedError(
-        f"{where} has its boxes, but the ground's motion is lost, so plants cannot be counted. {ADVICE}"
-    )
+    return BindweedError(f"{where} lost the ground's motion. Plants have boxes, but cannot be counted. {ADVICE}")
 
 
 def _line(frame: Frame, tracks: Tracks, names: Names, unusable: str | None) -> str:
-    objects = [
-        {
-            "track_id": track,
-            "class_id": class_id,
-            "name": names[class_id],
-            "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), box, strict=True)),
-            "confidence": score,
-        }
-        for track, class_id, box, score in zip(
-            tracks.ids.tolist(),
-            tracks.classes.tolist(),
-            tracks.cxcywh.round(6).tolist(),
-            tracks.scores.round(6).tolist(),
-            strict=True,
-        )
-    ]
+    objects = []
+    columns = tracks.ids, tracks.classes, tracks.cxcywh.round(6), tracks.scores.round(6)
+    for track, class_id, box, score in zip(*(column.tolist() for column in columns), strict=True):
+        place = dict(zip(("center_x", "center_y", "width", "height"), box, strict=True))
+        identity = {"track_id": track, "class_id": class_id, "name": names[class_id]}
+        objects.append(identity | {"relative_coordinates": place, "confidence": score})
     line = {"frame_id": frame.number + 1, "time_s": round(frame.time_s, 4), "objects": objects}
     return json.dumps(line | ({"unusable": unusable} if unusable else {})) + "\n"

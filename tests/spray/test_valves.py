@@ -17,7 +17,7 @@ from samples import process
 
 from bindweed_cli import BindweedError, Boom, Boxes, Sprayer
 from bindweed_cli.imaging.cameras import Frame
-from bindweed_cli.spray import drivers, odometers, planner, scheduler
+from bindweed_cli.spray import drivers, odometers, planner, running
 from bindweed_cli.spray.boom import Travel
 from bindweed_cli.spray.drivers import GpioValves, SerialValves
 from bindweed_cli.spray.odometers import Encoder, Receiver, parse_nmea
@@ -73,7 +73,7 @@ class Wheel:
 
 @pytest.mark.parametrize("fault", ["stall", "detector", "camera", "black", "driver", "odometer", "reader", "end"])
 def test_every_fault_closes_an_open_valve(fault, monkeypatch):
-    monkeypatch.setattr(scheduler, "STALL_S", 0.6)
+    monkeypatch.setattr(running, "_STALL_S", 0.6)
     valves, wheel, events = Valves(), Wheel(0.2), []
 
     def strikes(kind):
