@@ -37,7 +37,7 @@ class Pass:
         self.names, self.length = dataset.names, SIDE * len(photos)
         self.pixels = np.vstack([*photos, *[photos[0]] * 4])  # room for the nozzles to reach the end
         labels = [dataset.labels.of_photo(index) for index in order]
-        corners = np.vstack([own.xyxy + (0, row, 0, row) for row, own in enumerate(labels)]) * SIDE
+        corners = np.vstack([np.add(own.xyxy, (0, row, 0, row)) for row, own in enumerate(labels)]) * SIDE
         self.weeds = corners[np.concatenate([own.classes for own in labels]) == self.names.index("weed")]
         times = np.arange(0, self.length * PIXEL_M + 2, 0.001)
         speeds = SPEED * (1 + 0.03 * np.sin(2 * times))

@@ -61,7 +61,8 @@ class Recorder:
             self._waiting.append(self._pool.submit(self._write, frame, plan))
 
     def close(self) -> None:
-        with self._lines, self._video:
+        self._lines.close()
+        with self._video:
             self._pool.shutdown()
             for waiting in list(self._waiting):
                 waiting.result()
