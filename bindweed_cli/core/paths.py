@@ -29,7 +29,8 @@ class PathIndex:
 
     def closest(self, written: str) -> list[str]:
         """Return the paths of this name whose folders agree longest, from the end. Several are a tie."""
-        return self._closest(written)[0]
+        found = self._by_ending.get((photo_key(written),), [])
+        return self._closest(written)[0] if len(found) > 1 else found
 
     def _closest(self, written: str) -> tuple[list[str], int]:
         """Return those paths, and how many of their parts agree."""
@@ -78,15 +79,20 @@ def match_listed(written: Sequence[str], photos: Mapping[str, str]) -> list[list
 
 def photo_key(path: str) -> str:
     """Return what a photo's name has in common with every other way to write it."""
-    return _parts(os.path.basename(path))[-1]
+    name = _plain(path.rpartition("/")[2].rpartition("\\")[2])
+    while name.endswith(PHOTO_SUFFIXES):
+        name = name.rpartition(".")[0]
+    return name
 
 
 def _parts(path: str) -> Parts:
-    """Return the folders and the stem. A spreadsheet's cell has lost its line ends and doubled spaces."""
-    *folders, name = composed(" ".join(path.split())).casefold().replace("\\", "/").split("/")
-    while name.endswith(PHOTO_SUFFIXES):
-        name = name.rpartition(".")[0]
-    return (*(folder for folder in folders if folder not in _IGNORED_FOLDERS), name)
+    folders = _plain(path).replace("\\", "/").split("/")[:-1]
+    return (*(folder for folder in folders if folder not in _IGNORED_FOLDERS), photo_key(path))
+
+
+def _plain(text: str) -> str:
+    """A spreadsheet's cell has lost its line ends and doubled spaces."""
+    return composed(" ".join(text.split())).casefold()
 
 
 def _ends_in(path: str, ending: str) -> bool:
