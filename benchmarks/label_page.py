@@ -1,12 +1,11 @@
-"""How soon `bindweed label` opens 5,000 drawn photos of 24 megapixels, and how soon actions show while it trains.
+"""How soon `bindweed label` asks about drawn photos of 24 megapixels, and how soon an answer shows.
 
-python benchmarks/label_page.py OUT [--photos 5000] [--pages 8]
+python benchmarks/label_page.py OUT [PHOTOS=5000] [ANSWERS=20] [WIDTH=6000]
 
-Needs Linux, Playwright and `chromium`. The photos are links to twelve files. Times end when the next frame is drawn.
+Needs Linux, Playwright and `chromium`. The first 120 photos in the page's order differ, so no features are reused.
 """
 
-import argparse
-import re
+import os
 import shutil
 import subprocess
 import sys
@@ -20,74 +19,53 @@ from playwright.sync_api import sync_playwright
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from draw_scenes import draw_scene
 
-PAGE_SHOWN = "[...document.querySelectorAll('.tile img')].every(one => one.complete)"
-NEW_PAGE = f"document.querySelector('.tile') && !document.querySelector('.tile.answered') && {PAGE_SHOWN}"
-NEW_PHOTO = "document.querySelector('#photo-number').value != before && !document.querySelector('.loading')"
-TIMED = """async key => {
-  const before = document.querySelector('#photo-number').value, start = performance.now();
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.labelling.photos import find_photos
+
+# Painting a canvas sets its width.
+TIMED_ANSWER = """async key => {
+  const start = performance.now(), changed = (selector, options) => new Promise(done =>
+    new MutationObserver(() => done(performance.now() - start)).observe(document.querySelector(selector), options));
+  const times = Promise.all([changed('#tint', {attributes: true}), changed('#crop', {childList: true})]);
   document.body.dispatchEvent(new KeyboardEvent('keydown', {key, code: `Digit${key}`, bubbles: true}));
-  do await new Promise(requestAnimationFrame); while (!(%s));
-  await new Promise(setTimeout);
-  return performance.now() - start;
+  return times;
 }"""
 
 
-def make_photos(folder: Path, count: int) -> None:
+def make_photos(folder: Path, count: int, width: int) -> None:
     folder.mkdir(parents=True)
-    for number in range(count):
-        if number < 12:
-            pixels = cv2.resize(draw_scene(np.random.default_rng(number))[0], (6000, 4000))
-            grain = np.random.default_rng(0).integers(0, 8, (400, 600, 3), np.uint8)  # for a camera's file size
-            cv2.imwrite(str(folder / f"{number}.jpg"), cv2.add(pixels, np.tile(grain, (10, 10, 1))))
-        else:
-            (folder / f"{number}.jpg").symlink_to(f"{number % 12}.jpg")
+    for number in range(min(count, 12)):
+        pixels = cv2.resize(draw_scene(np.random.default_rng(number))[0], (width, width * 2 // 3))
+        grain = np.random.default_rng(0).integers(0, 8, pixels.shape, np.uint8)  # for a camera's file size
+        cv2.imwrite(str(folder / f"{number}.jpg"), cv2.add(pixels, grain))
+    for number in range(12, count):
+        (folder / f"{number}.jpg").symlink_to(f"{number % 12}.jpg")
+    for number, photo in enumerate(find_photos(folder, folder.parent / "field", Reader())[0][:120]):
+        if (link := Path(photo.path)).is_symlink():
+            data = link.read_bytes()
+            link.unlink(), link.write_bytes(data[:14] + bytes([1, number]) + data[16:])  # JFIF's density
 
 
-def measure(page, pages: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {"A key": [], "The next page": [], "The next photo": []}
-    while not page.locator("#training").is_visible():
-        page.keyboard.press("Enter")
-        page.wait_for_timeout(700)
-    for _ in range(pages):
-        page.locator(".tile").first.wait_for()
-        for _ in range(5):  # a quick user's pace
-            times["A key"].append(page.evaluate(TIMED % "document.querySelector('.tile.answered')", "1"))
-            page.wait_for_timeout(600)
-        times["The next page"].append(page.evaluate(TIMED % NEW_PAGE, "Enter"))
-    page.keyboard.press("p")
-    for _ in range(pages):
-        page.wait_for_timeout(1500)
-        times["The next photo"].append(page.evaluate(TIMED % NEW_PHOTO, "Enter"))
-    assert page.locator("#training").is_visible(), "training ended too soon"
-    return times
-
-
-def main(out: Path, photos: int, pages: int) -> None:
-    make_photos(out / "photos", photos)
-    options = "--out", out / "set", "--classes", "beet,vine", "--steps", 100_000, "--no-browser"
-    command = [sys.executable, "-m", "bindweed_cli", "label", out / "photos", *map(str, options)]
+def main(out: Path, photos: int = 5000, answers: int = 20, width: int = 6000) -> None:
+    make_photos(out / "photos", photos, width)
+    call = [sys.executable, "-m", "bindweed_cli", "label", out / "photos", "--out", out / "field", "--crop", "beet"]
+    cold = {"HF_HOME": str(Path.home() / ".cache/huggingface"), **os.environ, "XDG_CACHE_HOME": str(out / "cache")}
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        page, started = browser.new_page(viewport={"width": 1440, "height": 860}), time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"]).new_page()
+        started, times = time.monotonic(), []
+        with subprocess.Popen([*call, "--no-browser"], stdout=subprocess.PIPE, text=True, env=cold) as server:
             try:
-                address = server.stdout.readline().strip()
-                print(f"The address after {time.monotonic() - started:.1f} s")
-                page.goto(address)
-                page.locator(".tile").first.wait_for(timeout=0)
-                page.evaluate(TIMED % PAGE_SHOWN, "Shift")
-                print(f"The first close-ups after {time.monotonic() - started:.1f} s")
-                for action, times in measure(page, pages).items():
-                    print(f"{action}: median {np.median(times):.0f} ms, slowest of {len(times)} {max(times):.0f} ms")
-                peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-                print(f"Peak memory, training aside: {int(peak) / 1024:.0f} MB")
+                page.goto(server.stdout.readline().strip())
+                page.locator("#crop img").wait_for(timeout=600_000)
+                print(f"The first question: {time.monotonic() - started:.1f} s")
+                for number in range(answers):
+                    page.wait_for_timeout(1000), page.locator("#close-up.seen").wait_for()
+                    times.append(page.evaluate(TIMED_ANSWER, "12"[number % 2]))
+                for name, own in zip(("The tint", "The next question"), np.transpose(times), strict=True):
+                    print(f"{name}: median {np.median(own):.0f} ms, slowest {own.max():.0f} ms")
             finally:
                 server.terminate()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path, help="a new folder")
-    parser.add_argument("--photos", type=int, default=5000)
-    parser.add_argument("--pages", type=int, default=8)
-    main(**vars(parser.parse_args()))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -12,9 +12,8 @@ from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.detect.tiles import tiled
 from bindweed_cli.labelling.editors import GUIDE
-from bindweed_cli.labelling.prelabelling import Prelabelled, look_at_each, prelabel
+from bindweed_cli.labelling.prelabelling import Prelabelled, prelabel, summarise_each
 from bindweed_cli.model.session import Device
 
 
@@ -29,10 +28,11 @@ from bindweed_cli.model.session import Device
 @click.option(
     "--no-model", is_flag=True, help="Box clumps of vegetation. This is also done when the model does not fit."
 )
-@click.option("--rows", is_flag=True, help="Call plants on a crop row the first class, and the others the second.")
+@click.option("--rows", is_flag=True, help="Call plants on a crop row the crop, and the others a weed.")
 @click.option(
-    "--classes", metavar="CROP,WEED,...", help="The drafts' class names.  [default: the model's, or crop,weed]"
+    "--classes", metavar="CROP,WEED,...", help="The boxes' class names.  [default: the model's, or crop,weed]"
 )
+@options.crop
 @options.device
 @options.seed
 @options.as_json
@@ -47,47 +47,48 @@ def command(
     no_model: bool,
     rows: bool,
     classes: str | None,
+    crops: tuple[str, ...],
     device: Device,
     seed: int,
     as_json: bool,
 ) -> None:
-    """Pick the photos most worth labelling, and copy them with model-labelled draft boxes to correct.
+    """Pick the photos most worth labelling, and copy them with model-labelled boxes to correct.
 
     \b
     Example:
       bindweed prelabel photos/ --out to_label --count 50 --classes sugar_beet,bindweed
     """
     paths, folder = list(list_sources(sources, out)), OutputFolder(out, "prelabel")
-    detector = None if no_model else tiled(load(model, weights, device=device, threads=threads_for(len(paths))), tile)
-    model_names = detector.names if detector else ()
+    detector = None if no_model else load(model, weights, tile=tile, device=device, threads=threads_for(len(paths)))
+    record = detector.record if detector else None
     names = checked_names(classes.split(","), "--classes") if classes else ()
-    needed = max(2, len(model_names))
+    needed = max(2, len(record.names) if record else 0)
     if 0 < len(names) < needed:
         raise click.UsageError(f"--classes needs at least {needed} names.")
-    looks = []
-    for look in with_progress(look_at_each(paths, detector, thresh, rows=rows), len(paths), "Looking"):
-        if isinstance(look, BindweedError):
-            tell(f"Error: {look}")
+    photos = []
+    for photo in with_progress(summarise_each(paths, detector, thresh, rows=rows), len(paths), "Looking"):
+        if isinstance(photo, BindweedError):
+            tell(f"Error: {photo}")
         else:
-            looks.append(look)
-    if not looks:
+            photos.append(photo)
+    if not photos:
         sys.exit(1)
     title = f"the model {Path(model).name}" if model else "the bundled model"
     result = prelabel(
-        looks, folder, model_names=model_names, model_title=title, names=names, count=count, rows=rows, seed=seed
+        photos, folder, record=record, model_title=title, names=names, crops=crops, count=count, rows=rows, seed=seed
     )
     _print(result, as_json)
-    overlaps = "; the others overlap these" if len(result.paths) < min(count, len(looks)) else ""
+    overlaps = "; the others overlap these" if len(result.paths) < min(count, len(photos)) else ""
     tell(
-        f"Picked {len(result.paths)} of {plural(len(looks), 'photo')}{overlaps}. The boxes are {result.origin}. "
+        f"Picked {len(result.paths)} of {plural(len(photos), 'photo')}{overlaps}. The boxes are {result.origin}. "
         f"{out / GUIDE} says how to correct them."
     )
-    if len(looks) < len(paths):
+    if len(photos) < len(paths):
         sys.exit(1)
 
 
 def _print(result: Prelabelled, as_json: bool) -> None:
-    counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.drafts]
+    counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.suggestions]
     rows = list(zip(result.paths, counts, strict=True))
     if as_json:
         photos = [{"photo": path, "boxes": dict(zip(result.names, row, strict=True))} for path, row in rows]

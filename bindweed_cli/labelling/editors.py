@@ -1,4 +1,4 @@
-"""Clean photos and their drafts, in the forms that labelImg, CVAT and Label Studio import."""
+"""Clean photos and their suggested boxes, in the forms that labelImg, CVAT and Label Studio import."""
 
 import json
 from collections.abc import Sequence
@@ -12,13 +12,12 @@ from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.files import distinct_stems
 from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.datasets.coco import format_coco
 from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.formats.coco import format_coco
 from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.imaging.drawing import PREVIEW, SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
 from bindweed_cli.imaging.images import encode_jpeg, read_photo, read_small
-from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.labelling.drafts import Look
+from bindweed_cli.imaging.photo_files import Size, read_header
 
 GUIDE = "README.txt"
 _GUIDE_TEXT = """These boxes are {origin}. Nobody has checked them.
@@ -35,36 +34,35 @@ Then train on the editor's export or, after labelImg: bindweed train photos --ou
 """
 
 
-def write_drafts(looks: Sequence[Look], drafts: Sequence[Boxes], names: Names, origin: str, out: OutputFolder) -> None:
-    stems = distinct_stems([look.path for look in looks], [Path(look.path).stem for look in looks], "_")
-    # Editors disagree on EXIF orientation and on other formats, so only plain JPEGs are copied as they are.
-    as_it_is = [look.header.is_jpeg and look.header.orientation == 1 for look in looks]
-    files, sizes = [f"{stem}.jpg" for stem in stems], [look.header.size for look in looks]
-    texts = {f"photos/{stem}.txt": format_labels(boxes) for stem, boxes in zip(stems, drafts, strict=True)} | {
+def write_for_editors(
+    paths: Sequence[str], found: Sequence[Boxes], names: Names, origin: str, out: OutputFolder
+) -> None:
+    stems, headers = distinct_stems(paths, [Path(path).stem for path in paths], "_"), list(map(read_header, paths))
+    files, sizes = [f"{stem}.jpg" for stem in stems], [header.size for header in headers]
+    tasks = [_task(*one, names, origin) for one in zip(files, sizes, found, strict=True)]
+    texts = {f"photos/{stem}.txt": format_labels(boxes) for stem, boxes in zip(stems, found, strict=True)} | {
         "photos/classes.txt": format_names(names),
-        "cvat/drafts.json": format_coco(Dataset(origin, names, [], Annotations.gather(drafts)), files, sizes, origin),
-        "label-studio/tasks.json": json.dumps(
-            [_task(*one, names, origin) for one in zip(files, sizes, drafts, strict=True)]
-        ),
+        "cvat/drafts.json": format_coco(Dataset(origin, names, [], Annotations.gather(found)), files, sizes, origin),
+        "label-studio/tasks.json": json.dumps(tasks),
         "label-studio/config.xml": _config(names),
         GUIDE: _GUIDE_TEXT.format(origin=origin),
     }
-    out.replace_all([*texts, PREVIEW, *(f"photos/{file}" for file in files)], reading=(look.path for look in looks))
-    for look, file, is_plain in zip(looks, files, as_it_is, strict=True):
-        out.write(
-            f"photos/{file}", Path(look.path).read_bytes() if is_plain else encode_jpeg(read_photo(look.path), 97)
-        )
+    out.replace_all([*texts, PREVIEW, *(f"photos/{file}" for file in files)], reading=paths)
+    for path, file, header in zip(paths, files, headers, strict=True):
+        # Editors disagree on EXIF orientation and on other formats, so only plain JPEGs are copied as they are.
+        is_plain = header.is_jpeg and header.orientation == 1
+        out.write(f"photos/{file}", Path(path).read_bytes() if is_plain else encode_jpeg(read_photo(path), 97))
     for name, text in texts.items():
         out.write(name, text)
-    small = (read_small(look.path, SHEET_CELL) for look in looks[:SHEET_PICTURES])
-    out.write(PREVIEW, sheet([thumbnail(image, boxes, names) for image, boxes in zip(small, drafts, strict=False)]))
+    small = (read_small(path, SHEET_CELL) for path in paths[:SHEET_PICTURES])
+    out.write(PREVIEW, sheet([thumbnail(image, boxes, names) for image, boxes in zip(small, found, strict=False)]))
 
 
 def _task(file: str, size: Size, boxes: Boxes, names: Names, origin: str) -> dict[str, object]:
     percents = (100 * np.hstack([boxes.xyxy[:, :2], boxes.sizes])).round(4).tolist()
     results = [
         {
-            "id": f"draft{number}",
+            "id": f"box{number}",
             "type": "rectanglelabels",
             "from_name": "label",
             "to_name": "image",

@@ -1,10 +1,12 @@
-"""The photos to label, with any labels that they came with. Nothing here is ever written."""
+"""The photos to label, the labels that they came with, and the split that each belongs to."""
 
 import os
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote
+from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
 
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.files import composed, portable
@@ -12,74 +14,96 @@ from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.classes import joined
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.datasets.lists import SPLIT_NAMES
+from bindweed_cli.datasets.layouts import SPLIT_NAMES
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.vetting import require_sound
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.labelling.decisions import Sheet, plants_in
+from bindweed_cli.labelling.labels import PhotoLabels, PointLabel, box_labels
 
-_HELD_OUT = range(1, 120, 4)  # places in the order of work: every fourth photo, until there are thirty
+_HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 30
+_LAYOUT_FOLDERS = {*SPLIT_NAMES, "images", "labels"}  # readers give these a meaning
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A photo as it was given."""
-
+class GivenPhoto(NamedTuple):
     path: str
-    name: str  # its path inside the given folder
-    key: str  # its name and size: cameras reuse names, and folders move
-    stem: str  # for its copy in the new set
-    earlier: Sheet
-    is_held_out: bool  # from training, so that it can score the model
+    key: str  # its path inside the given folder, and its size: cameras reuse names, and folders move
+    earlier: PhotoLabels = PhotoLabels()
+    split: str = "train"  # in the set that it came from
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(unquote_to_bytes(self.key.rpartition(":")[0]))
 
 
-def find_sources(photos: Path, out: Path, reader: Reader) -> tuple[list[Source], Names]:
+def find_photos(given: Path, out: Path, reader: Reader) -> tuple[list[GivenPhoto], Names]:
     """List a folder or a labelled set in the order of work, and return the set's class names, if any."""
-    if photos.resolve().is_relative_to(out.resolve()):
+    if given.resolve().is_relative_to(out.resolve()):
         raise BindweedError(f"{out} holds the photos, which are never changed. Give a new folder as --out.")
-    splits = reader.splits(photos)
+    splits = replace(reader, keeps_points=True).splits(given)
     if not any(one.exists for part in splits.values() for one in part.photos):
-        return _in_order(dict.fromkeys(list_sources([str(photos)], out), Sheet()), photos, {}), ()
-    if out.resolve().is_relative_to(photos.resolve()):
+        return _in_order(dict.fromkeys(list_sources([str(given)], out), PhotoLabels()), given, {}), ()
+    if out.resolve().is_relative_to(given.resolve()):
         raise BindweedError(f"{out} is inside the set, which would then hold its photos twice. Choose another --out.")
     dataset = joined(list(splits.values()))
+    labels = labels_in(dataset)
+    held_out = {one.path: name for name in ("valid", "test") if name in splits for one in splits[name].photos}
+    return _in_order(labels, given, held_out if len(held_out) < len(labels) else {}), dataset.names
+
+
+def labels_in(dataset: Dataset) -> dict[str, PhotoLabels]:
+    """Return each photo's labels by its path, without the boxes that a model made."""
     require_sound(replace(dataset, unlabelled=[]))  # those are not left out here
-    return _in_order(_sheets(dataset.with_pixels()), photos, splits), dataset.names
-
-
-def _in_order(sheets: dict[str, Sheet], given: Path, splits: dict[str, Dataset]) -> list[Source]:
-    # A set's photos may lie outside the folder of its index.
-    folders = {os.path.dirname(os.path.abspath(path)) for path in sheets}
-    root = os.path.commonpath([*folders, os.path.abspath(given)] if given.is_dir() else list(folders))
-    own_held_out = {one.path for split in ("valid", "test") if split in splits for one in splits[split].photos}
-    sources = []
-    for path, sheet in sheets.items():
-        name = PurePosixPath(Path(os.path.relpath(path, root)).as_posix())
-        size = os.path.getsize(path) if os.path.exists(path) else 0
-        key = f"{quote(os.fsencode(composed(str(name))))}:{size}"
-        # A folder that only happens to be called `test` would hide the others from readers of the new set.
-        parts = [f"{part}_" if part.lower() in SPLIT_NAMES and len(splits) < 2 else part for part in name.parts[:-1]]
-        sources.append(
-            Source(path, str(name), key, portable("/".join([*parts, name.stem])), sheet, path in own_held_out)
-        )
-    # Shuffled, so that the first photos are from all over the field, and by key, so that the order stays.
-    sources.sort(key=lambda source: zlib.crc32(source.key.encode()))
-    if 0 < len(own_held_out) < len(sources):
-        return sources
-    return [replace(source, is_held_out=place in _HELD_OUT) for place, source in enumerate(sources)]
-
-
-def _sheets(dataset: Dataset) -> dict[str, Sheet]:
-    sheets = {photo.path: Sheet() for photo in dataset.unlabelled if photo.exists}
-    prelabelled = OutputFolder(Path(dataset.photos[0].label_path).absolute().parents[1], "prelabel")
-    drafted = 0
+    dataset = dataset.with_pixels()
+    found = {photo.path: PhotoLabels() for photo in dataset.unlabelled if photo.exists}
+    prelabelled = OutputFolder(Path(dataset.photos[0].label_path).absolute().parent.parent, "prelabel")
     for index, photo in enumerate(dataset.photos):
-        labels = dataset.labels.of_photo(index)
-        is_drafted = (labels.scores < 1).any() or prelabelled.owns(f"photos/{os.path.basename(photo.label_path)}")
-        sheets[photo.path] = Sheet() if is_drafted else Sheet.of_earlier(plants_in(labels))
-        drafted += bool(is_drafted)
-    if drafted:
-        notes.info(f"A model made the boxes of {plural(drafted, 'photo')}, so they are not taken as labels.")
+        boxes, own = dataset.labels.of_photo(index), dataset.points.of_photo(index)
+        drawn, points = (
+            box_labels(boxes[boxes.scores >= 1]),
+            tuple(map(PointLabel, *own.xy.T.tolist(), own.classes.tolist())),
+        )
+        is_suggested = (len(boxes) and not drawn) or prelabelled.owns(f"photos/{Path(photo.label_path).name}")
+        is_finished = photo.is_boxed and not is_suggested
+        found[photo.path] = PhotoLabels(drawn, points, stage="earlier") if is_finished else PhotoLabels(points=points)
+    if suggested := int((dataset.labels.scores < 1).sum()):
+        notes.info(f"Left out {plural(suggested, 'box')} with a score: a model's boxes are not labels.")
     if dataset.has_masks or dataset.labels.crowd.any() or dataset.labels.difficult.any():
         notes.info(f"The new set holds plain boxes. Outlines and other marks stay in {dataset.source}.")
-    return sheets
+    return found
+
+
+def _in_order(labels: dict[str, PhotoLabels], given: Path, splits: dict[str, str]) -> list[GivenPhoto]:
+    # A set's photos may lie outside the folder of its index.
+    folders = {os.path.dirname(os.path.abspath(path)) for path in labels}
+    root = os.path.commonpath([*folders, os.path.abspath(given)] if given.is_dir() else list(folders))
+    photos = []
+    for path, earlier in labels.items():
+        name = composed(Path(os.path.relpath(path, root)).as_posix())
+        key = f"{quote(os.fsencode(name))}:{os.path.getsize(path) if os.path.exists(path) else 0}"
+        photos.append(GivenPhoto(path, key, earlier, splits.get(path, "train")))
+    # Shuffled, so that the first photos are from all over the field, and by key, so that the order stays.
+    return sorted(photos, key=lambda photo: zlib.crc32(photo.key.encode()))
+
+
+def place_copies(photos: Sequence[GivenPhoto], copies: dict[str, str], must_train: Collection[str] = ()) -> None:
+    """Add the new photos to `copies`, which fixes their split: the set's own, or else every fourth is held out."""
+    new = [photo for photo in photos if photo.key not in copies]
+    room = _MOST_HELD_OUT - sum(not copy.startswith("train/") for copy in copies.values())
+    spare = new[1::_HELD_OUT_EVERY][: max(room, 0)] if all(one.split == "train" for one in photos) else []
+    held_out = {photo.key for photo in spare if not photo.earlier.points}
+    taken = {os.path.splitext(copy)[0].lower() for copy in copies.values()}
+    for photo in new:
+        split = "train" if photo.key in must_train else "valid" if photo.key in held_out else photo.split
+        name = PurePosixPath(photo.name)
+        folders = [folder for folder in name.parts[:-1] if folder.lower() not in _LAYOUT_FOLDERS]
+        stem = wanted = portable("/".join([split, *folders, name.stem]))
+        number = 1
+        while stem.lower() in taken or stem.lower().endswith("/classes"):
+            number += 1
+            stem = f"{wanted}~{number}"
+        taken.add(stem.lower())
+        copies[photo.key] = stem + name.suffix
+
+
+def label_file(copy: str) -> str:
+    return f"{os.path.splitext(copy)[0]}.txt"

@@ -1,65 +1,160 @@
-"""`prelabel`: from a folder of photos to the few most worth correcting in an editor."""
+"""`prelabel`: from a folder of photos to the few most worth correcting in an editor, with suggested boxes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from bindweed_cli.core.boxes import Boxes
+import cv2
+import numpy as np
+
+from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.errors import BindweedError, notes, plural
-from bindweed_cli.core.names import Names
+from bindweed_cli.core.names import Names, class_numbers
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams
-from bindweed_cli.detect.detector import AnyDetector
-from bindweed_cli.labelling.drafts import Look, look_at, model_fits, pick
-from bindweed_cli.labelling.editors import write_drafts
+from bindweed_cli.datasets.overlaps import overlapping_photos
+from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.pictures import Picture
+from bindweed_cli.imaging.images import resize, shrunk
+from bindweed_cli.imaging.photo_files import Size, check_not_annotated
+from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
+from bindweed_cli.labelling.editors import write_for_editors
+from bindweed_cli.labelling.rows import Rows, find_rows
+from bindweed_cli.model.record import Record
+from bindweed_cli.model.suppression import best_class_only
 
-CROP_AND_WEED = ("crop", "weed")
+_SIDE, _LEAF_GAP = 640, 0.024  # green within this share of the longer side is one plant
+_LEAST_AREA, _SLACK = 0.00012, 0.008  # shares of the photo; people draw boxes a little loose
+_LEAST_BOXED = 0.5  # of all vegetation, for a model to count as fitting
+
+
+@dataclass(frozen=True)
+class PhotoSummary:
+    path: str
+    from_model: Boxes
+    from_vegetation: Boxes
+    rows: Rows | None
+    green: float  # the share of the photo
+    green_boxed: float  # the same, inside the model's boxes
+    doubt: float  # the model's boxes, weighed by how near each scored to the threshold
+    appearance: Floats
 
 
 class Prelabelled(NamedTuple):
     paths: list[str]
-    drafts: list[Boxes]
+    suggestions: list[Boxes]
     names: Names
     origin: str
 
 
-def look_at_each(
-    paths: Sequence[str], detector: AnyDetector | None, threshold: float | None = None, *, rows: bool = False
-) -> Iterator[Look | BindweedError]:
-    """Look at every photo, or say why not. The threshold defaults to the model's."""
+def summarise(path: str, detector: Detector | None, threshold: float, *, rows: bool) -> PhotoSummary:
+    def needed(size: Size) -> Size:
+        return max(shrunk(size, _SIDE), detector.needed_size(size) if detector else (0, 0))
+
+    picture = Picture.read(path, needed)
+    check_not_annotated(path, picture.header)
+    small = resize(picture.pixels, shrunk(picture.size, _SIDE))
+    if why := why_unusable(small, needs_colour=detector.needs_colour if detector else True):
+        raise BindweedError(f"{path} {why}.")
+    faint = best_class_only(detector(picture, threshold / 2)).clipped() if detector else Boxes.of()
+    found, vegetation = faint[faint.scores > threshold], clear_vegetation(small)
+    clumps = find_clumps(vegetation, round(_LEAF_GAP * max(vegetation.shape)))
+    corners = clumps.xyxy[clumps.areas >= _LEAST_AREA * vegetation.size] + _SLACK * np.array([-1, -1, 1, 1])
+    green, green_boxed = (cv2.countNonZero(mask) / mask.size for mask in (vegetation, vegetation & boxed(found, small)))
+    colours = np.ravel(cv2.meanStdDev(cv2.cvtColor(small, cv2.COLOR_BGR2Lab)))
+    return PhotoSummary(
+        path,
+        found,
+        Boxes.of(corners, np.zeros(len(corners))).clipped(),
+        find_rows(vegetation) if rows else None,
+        green,
+        green_boxed,
+        doubt=float((1 - np.abs(faint.scores / max(threshold, 0.01) - 1)).clip(0).sum()),
+        appearance=np.array([*colours, np.sqrt(green), np.log1p(len(corners))]),
+    )
+
+
+def summarise_each(
+    paths: Sequence[str], detector: Detector | None, threshold: float | None = None, *, rows: bool = False
+) -> Iterator[PhotoSummary | BindweedError]:
+    """Summarise every photo, or say why not. The threshold defaults to the model's."""
     if threshold is None:
         threshold = detector.record.threshold if detector else 0
 
-    def attempt(path: str) -> Look | BindweedError:
+    def attempt(path: str) -> PhotoSummary | BindweedError:
         try:
-            return look_at(path, detector, threshold, rows=rows)
+            return summarise(path, detector, threshold, rows=rows)
         except BindweedError as error:
             return error
 
     return in_streams(attempt, paths)
 
 
+def pick(photos: Sequence[PhotoSummary], count: int, seed: int) -> list[PhotoSummary]:
+    """Group the photos by how they look, and take from each group the most doubtful that overlaps no other pick."""
+    from sklearn.cluster import KMeans  # takes a second to import
+
+    looks = np.array([photo.appearance for photo in photos])
+    looks = (looks - looks.mean(axis=0)) / looks.std(axis=0).clip(1e-6)
+    groups = KMeans(min(count, len(np.unique(looks, axis=0))), n_init=4, random_state=seed).fit_predict(looks)
+    # Without a model, a photo with more plants teaches more.
+    worth = np.array([photo.doubt + len(photo.from_vegetation) / 100 for photo in photos])
+    order = np.lexsort((-worth, groups))
+    rank = np.empty(len(photos), np.int64)
+    rank[order] = np.arange(len(photos)) - np.searchsorted(groups[order], groups[order])
+    overlapping: list[set[int]] = [set() for _ in photos]
+    for first, second in overlapping_photos([photo.path for photo in photos]):
+        overlapping[first].add(second)
+        overlapping[second].add(first)
+    picked: list[int] = []
+    for index in np.lexsort((-worth, rank)).tolist():
+        is_copy = any((looks[index] == looks[other]).all() for other in picked)
+        if len(picked) < count and overlapping[index].isdisjoint(picked) and not is_copy:
+            picked.append(index)
+    return [photos[index] for index in sorted(picked)]
+
+
 def prelabel(
-    looks: Sequence[Look],
+    photos: Sequence[PhotoSummary],
     out: OutputFolder,
     *,
-    model_names: Names = (),
+    record: Record | None = None,
     model_title: str = "the bundled model",
     names: Names = (),
+    crops: Sequence[str] = (),
     count: int = 50,
     rows: bool = False,
     seed: int = 0,
 ) -> Prelabelled:
-    """Pick photos, and write them with their drafts. With no `model_names`, the drafts are clumps of vegetation."""
-    if model_names and not model_fits(looks):
+    """Pick photos, and write them with the boxes of the model whose `record` is given, or of clumps of vegetation."""
+    if record and sum(one.green_boxed for one in photos) < _LEAST_BOXED * sum(one.green for one in photos):
         notes.info("The model misses most of the vegetation, so clumps of vegetation are boxed instead.")
-        model_names = ()
-    picked = pick(looks, count, seed)
-    rowless = sum(not look.has_rows for look in picked)
+        record = None
+    names = names or (record.names if record and len(record.names) >= 1 + rows else ("crop", "weed"))
+    crop, weed = _crop_and_weed(names, crops, record) if rows or not record else (0, 0)
+    picked, suggestions = pick(photos, count, seed), []
+    for photo in picked:
+        boxes = photo.from_model if record else photo.from_vegetation
+        if photo.rows or not record:
+            is_crop = photo.rows.hold(boxes) if photo.rows else np.zeros(len(boxes), bool)
+            boxes = replace(boxes, classes=np.where(is_crop, crop, weed))
+        suggestions.append(boxes)
+    rowless = sum(not photo.rows for photo in picked)
     if rows and rowless:
         notes.info(f"No rows were visible in {plural(rowless, 'picked photo')}.")
-    if not names:
-        names = model_names if len(model_names) >= (2 if rows else 1) else CROP_AND_WEED
-    drafts = [look.from_model if model_names else look.from_vegetation for look in picked]
-    origin = f"model-labelled drafts, from {model_title if model_names else 'a vegetation mask'}"
-    write_drafts(picked, drafts, names, origin, out)
-    return Prelabelled([look.path for look in picked], drafts, names, origin)
+    origin = f"model-labelled suggestions, from {model_title if record else 'a vegetation mask'}"
+    write_for_editors([photo.path for photo in picked], suggestions, names, origin, out)
+    return Prelabelled([photo.path for photo in picked], suggestions, names, origin)
+
+
+def _crop_and_weed(names: Names, stated: Sequence[str], record: Record | None) -> tuple[int, int]:
+    """Return a class for plants on a row, and one for the others. The user's own names have the crop first."""
+    crops = class_numbers(stated, names) if stated else [0]
+    if record and record.names == names and not stated:
+        crops = sorted(set(range(len(names))) - set(record.require_weeds()))
+    weeds = sorted(set(range(len(names))) - set(crops))
+    if not (crops and weeds):
+        raise BindweedError("This needs a class that is crop, and one that is not. Give --classes and --crop.")
+    return crops[0], weeds[0]

@@ -3,10 +3,11 @@
 import logging
 import secrets
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
+import cv2
 import msgspec
 from flask import Flask, Response, abort, request
 from flask.typing import ResponseReturnValue
@@ -15,27 +16,19 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.labelling import views
-from bindweed_cli.labelling.decisions import Step, boxes_in
-from bindweed_cli.labelling.pictures import LARGEST_SIDE, Pictures
-from bindweed_cli.labelling.session import Answer, Session
+from bindweed_cli.labelling.labels import Fraction, PlantClass
+from bindweed_cli.labelling.session import Change, Session
 from bindweed_cli.labelling.views import Json
-
-Form = TypeVar("Form")
-Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_MOST_PLANTS, _MOST_BYTES = 200, 2**22
-
-
-class _Answers(msgspec.Struct):
-    answers: list[Answer]
-    finish: int | None = None
+_MOST_BYTES, _LARGEST_SIDE = 2**20, 8192
 
 
 class Server:
@@ -44,7 +37,7 @@ class Server:
     def __init__(self, session: Session, port: int = 0) -> None:
         token = secrets.token_urlsafe(18)
         refusal = Response("Open the whole address that `bindweed label` printed.\n", 403, mimetype="text/plain")
-        app = DispatcherMiddleware(refusal, {f"/{token}": _app(session)})
+        app = DispatcherMiddleware(refusal, {f"/{token}": create_app(session)})
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
             # More threads than a browser has connections, so that no answer waits behind pictures.
@@ -60,7 +53,7 @@ class Server:
         self._server.run()
 
 
-def _app(session: Session) -> Flask:
+def create_app(session: Session) -> Flask:
     app = Flask(__name__, static_folder=None)
     _add_guards(app)
     _add_readings(app, session)
@@ -89,7 +82,6 @@ def _add_guards(app: Flask) -> None:
     @app.after_request
     def restrict(response: Response) -> Response:
         response.headers.update(_HEADERS)
-        response.headers["Cache-Control"] = "private, max-age=3600" if response.mimetype == "image/jpeg" else "no-store"
         return response
 
     @app.errorhandler(BindweedError)
@@ -100,73 +92,46 @@ def _add_guards(app: Flask) -> None:
 
 
 def _add_readings(app: Flask, session: Session) -> None:
-    pictures, project, drafter = Pictures(), session.project, session.drafter
-    photo_route = f"/photos/<int(max={len(project.sources) - 1}):number>"
+    photo = f"/photos/<int(max={len(session.project.photos) - 1}):number>"
+    routes: dict[str, Callable[..., Json]] = {
+        "/status": views.status,
+        "/model": views.model,
+        "/blind-check": views.blind_check,
+        "/questions/<any(leaves, blind):kind>": views.leaf_question,
+        "/questions/labels": lambda session: views.mistake_question(session, request.args.get("id")),
+        "/photos/next": views.first_unfinished,
+        photo: views.photo,
+        f"{photo}/found": views.found_plants,
+    }
+    for route, view in routes.items():
+        app.add_url_rule(route, route, partial(view, session))
 
-    @app.get("/status")
-    def status() -> Json:
-        return views.status(session)
+    @app.get(f"{photo}/picture/<int(min=16, max={_LARGEST_SIDE}):side>")
+    def picture(number: int, side: int) -> Response:
+        return Response(session.pictures.jpeg(number, side), mimetype="image/jpeg")
 
-    @app.get("/model")
-    def model() -> Json:
-        return views.model(session)
+    @app.get(f"{photo}/class-map")
+    def class_map(number: int) -> Response:
+        if not (session.leaves and number in session.leaves.ready):
+            abort(404)
+        return Response(cv2.imencode(".png", session.leaves.class_map(number))[1].tobytes(), mimetype="image/png")
 
-    @app.get("/plants/<any(name, check):kind>")
-    def plants(kind: str) -> Json:
-        asked = drafter.to_name() if kind == "name" else drafter.to_check()
-        return views.plants(session, asked, min(request.args.get("count", 24, int), _MOST_PLANTS))
-
-    @app.get("/photos/next")
-    def next_photo() -> Json:
-        return views.photo(session, views.next_unfinished(session, 0) or 0)
-
-    @app.get(photo_route)
-    def photo(number: int) -> Json:
-        return views.photo(session, number)
-
-    @app.get(f"{photo_route}/whole/<int(min=16, max={LARGEST_SIDE}):side>")
-    def whole(number: int, side: int) -> Response:
-        return Response(pictures.whole(project.sources[number].path, side), mimetype="image/jpeg")
-
-    @app.get(f"{photo_route}/close-up/<corners>")
-    def close_up(number: int, corners: str) -> Response:
-        box = msgspec.json.decode(f"[{corners}]", type=tuple[Fraction, Fraction, Fraction, Fraction])
-        drafts = drafter.drafts.get(number)
-        others = tuple(boxes_in(drafts.boxes)) if drafts else ()
-        return Response(pictures.close_up(project.sources[number].path, box, others), mimetype="image/jpeg")
-
-    @app.get(f"{photo_route}/plant-at/<point>")
+    @app.get(f"{photo}/plant-at/<point>")
     def plant_at(number: int, point: str) -> Json:
-        x, y = msgspec.json.decode(f"[{point}]", type=tuple[Fraction, Fraction])
-        drafts = drafter.drafts.get(number) or abort(404)
-        return {"box": pictures.plant_at(project.sources[number].path, x, y, drafts, project.sheets[number])}
+        return {"box": session.pictures.plant_at(number, *msgspec.json.decode(point, type=tuple[Fraction, Fraction]))}
 
 
 def _add_actions(app: Flask, session: Session) -> None:
-    project = session.project
-
-    @app.post("/names")
-    def names() -> Json:
-        project.name_classes(_body(list[str]))
-        return {"status": views.status(session)}
-
-    @app.post("/answers")
-    def answers() -> Json:
-        body = _body(_Answers)
-        session.answer(body.answers, body.finish)
-        return {"status": views.status(session)}
-
-    @app.post("/reopen")
-    def reopen() -> Json:
-        session.reopen(_body(int))
-        return {"status": views.status(session)}
-
-    @app.post("/<any(undo, redo):way>")
-    def travel(way: str) -> Json:
-        move: Callable[[], Step | None] = project.undo if way == "undo" else project.redo
-        with project.lock:
-            return {**views.changed(session, move()), "status": views.status(session)}
-
-
-def _body(form: type[Form]) -> Form:
-    return msgspec.json.decode(request.get_data(), type=form)
+    @app.post("/<any(classes, change, train, undo, redo):action>")
+    def act(action: str) -> Json:
+        step = None
+        if action == "classes":
+            session.project.set_classes(msgspec.json.decode(request.get_data(), type=list[PlantClass]))
+        elif action == "change":
+            session.change(msgspec.json.decode(request.get_data(), type=Change))
+        elif action == "train":
+            session.trainer.progress = session.trainer.progress or 0.0
+        else:
+            step = session.project.undo(redo=action == "redo")
+        undone = {"title": step.title, "change": msgspec.to_builtins(step.place)} if step else {}
+        return {"status": views.status(session), **undone}

@@ -1,63 +1,69 @@
-"""`label`: a project with its drafts, its training and its score, and the work that keeps them fresh."""
+"""`label`: a project, and the work that goes on behind its page."""
 
+import os
 import shlex
 import threading
-import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
-from bindweed_cli.core.boxes import iou
-from bindweed_cli.core.errors import BindweedError, notes, plural
-from bindweed_cli.labelling.decisions import NOT_A_PLANT, Box, Plant, Sheet, Stage, Step
-from bindweed_cli.labelling.drafting import Drafter, load_on_one_core
-from bindweed_cli.labelling.labelled_set import MODEL_FOLDER
-from bindweed_cli.labelling.progress import Examiner
-from bindweed_cli.labelling.project import Project
-from bindweed_cli.labelling.questions import SAME_PLANT, questions, unexplained
-from bindweed_cli.labelling.rounds import STEPS, Lesson, Teacher
-from bindweed_cli.model.locating import locate_model
+from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.datasets.dataset import SOIL
+from bindweed_cli.detect.detector import load
+from bindweed_cli.labelling.labels import UNSURE, BoxLabel, PointLabel
+from bindweed_cli.labelling.mistakes import MistakeFinder
+from bindweed_cli.labelling.pictures import Pictures
+from bindweed_cli.labelling.project import Project, Step
+from bindweed_cli.labelling.training import BackgroundTrainer, HeldOutScore, held_out_score
 from bindweed_cli.model.session import Device
 
-_IDLE_SECONDS, _STOPPING_SECONDS = 0.2, 0.5
-_PAUSE_SECONDS, _GROWTH = 4, 1.2  # a round starts when the user pauses, or the lesson has grown by this much
+if TYPE_CHECKING:
+    from bindweed_cli.labelling.leaves import LeafQuestions
+
+_IDLE_SECONDS = 0.2
 
 
-class Answer(Struct):
-    """What the user says of one box."""
+class Change(Struct):
+    """One thing that the user did to a photo."""
 
-    photo: Annotated[int, Meta(ge=0)]
-    id: Annotated[str, Meta(min_length=1, max_length=100)]
-    box: Box
-    class_id: Annotated[int, Meta(ge=NOT_A_PLANT)]
-    is_draft: bool = False  # so the page knew of no decision here
-    is_default: bool = False  # it was only accepted with the rest of a page
-    first_box: Box | None = None  # where a draft was, if it has been moved
+    photo: int
+    point: PointLabel | None = None
+    check: PointLabel | None = None
+    box: BoxLabel | None = None
+    stage: Literal["new", "done"] = "new"  # if it is none of those
 
 
 class Session:
-    """Use it in a `with` block to have drafts, training and scores made in the background."""
+    """Use it in a `with` block to have the background jobs run. Each job tells whether it found work."""
 
-    def __init__(self, project: Project, model: str | None = None, steps: int = STEPS, device: Device = "auto") -> None:
-        self.project = project
-        first = load_on_one_core(model)
-        self.first_names = first.names if model else ()
-        self.teacher = Teacher(project, steps, device, _trainable_cfg(model), len(first.names))
-        self.drafter = Drafter(project, first)
-        self.examiner = Examiner(project, self.teacher, self.drafter)
-        self.problems: dict[str, str] = {}  # by the background job that has them
-        self.uncopied = list(reversed(range(len(project.sources))))
-        self._take_newest_model()
-        self._revision, self._revised_at, self._considered = project.revision, 0.0, (-1, -1, False)
+    def __init__(
+        self, project: Project, model: str | None = None, steps: int | None = None, device: Device = "auto"
+    ) -> None:
+        self.project, self.pictures = project, Pictures(project)
+        first = load(model, device="cpu", threads=1)
+        if model and not project.classes:
+            project.start_with(first.names)
+        self.trainer = BackgroundTrainer(project, steps, device, model, len(first.names))
+        self.mistakes = MistakeFinder(
+            project, self.pictures, lambda: self.trainer.model.detector if self.trainer.model else first
+        )
+        self.came_labelled = any(photo.earlier.is_finished for photo in project.photos)
+        self.leaves: LeafQuestions | None = None
+        self.wants_teacher, self.teacher_problem = not self.came_labelled, ""
+        self.score, self._scored = HeldOutScore(), object()
+        self.problems: dict[str, str] = {}  # by the job that has them
+        self.unsaved = [
+            number for number, one in enumerate(project.labels) if one.is_finished or one.boxes or one.points
+        ]
         self._stopping = threading.Event()
         jobs = {
-            "Drafting": self.drafter.draft_next,
-            "Saving": self.copy_next,
-            "Training": self._teach_if_due,
-            "Scoring": self.examiner.examine,
+            "Reading the photos": self.prepare_teacher,
+            "Saving": self.save_next,
+            "Checking the labels": self.mistakes.look_at_next,
+            "Training": self.train_if_asked,
+            "Scoring": lambda: self.trainer.rename() or self.update_score(),
         }
         self._threads = [threading.Thread(target=self._keep_doing, args=job, daemon=True) for job in jobs.items()]
 
@@ -68,138 +74,108 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self.teacher.stop()
+        self.trainer.rename()
         for thread in self._threads:
-            thread.join(5)
-        self.project.close()
+            thread.join(30)
+        self.project.files.close()
 
     @property
     def commands(self) -> dict[str, str]:
         """What to run next, ready to paste."""
-        out, model = str(self.project.out), str(self.project.out / MODEL_FOLDER)
-        photos = str(self.project.photos) if self.project.photos.is_dir() else out
-        return {
-            "count": shlex.join(["bindweed", "count", photos, "--model", model, "--out", "counts.csv"]),
-            "train": shlex.join(["bindweed", "train", out, "--init", model, "--out", "final_model", "--minutes", "10"]),
+        project, cfg = self.project, self.trainer.cfg
+        options = [word for name in project.classes.crops for word in ("--crop", name)] + (
+            ["--model", cfg] if cfg else []
+        )
+        photos = project.given if project.given.is_dir() else project.out
+        words = {
+            "count": ["count", photos, "--model", self.trainer.folder, "--out", "counts.csv"],
+            "train": ["train", project.out, *options, "--out", "final_model", "--minutes", 10],
         }
+        return {name: shlex.join(["bindweed", *map(str, own)]) for name, own in words.items()}
 
-    def answer(self, answers: Sequence[Answer], finish: int | None = None) -> None:
-        """Save answers, and mark the photo `finish` as done, in one step."""
-        project = self.project
+    def change(self, change: Change) -> None:
+        project, point, check, box = self.project, change.point, change.check, change.box
+        names = {one.id: one.name for one in project.classes} | {SOIL: "not a plant", UNSURE: "can't tell"}
+        label = point or check or box
+        if not (0 <= change.photo < len(project.photos) and project.classes) or (label and label.class_id not in names):
+            raise BindweedError("That photo or class is gone. Reload the page.")
+        if box and not (box.box[0] < box.box[2] and box.box[1] < box.box[3]):
+            raise BindweedError("A box must have a width and a height.")
+        if not project.is_copied(change.photo):
+            self.pictures.read(change.photo)
         with project.lock:
-            plants: dict[int, list[Plant]] = {}
-            for answer in answers:
-                self._check(answer)
-                plant = _decision(answer, project.sheets[answer.photo])
-                if plant:
-                    plants.setdefault(answer.photo, []).append(plant)
-            stages: dict[int, Stage] = {number: "named" for number in plants if self._is_named(number, plants[number])}
-            title = f"the change to {plural(sum(map(len, plants.values())), 'box')}"
-            if finish is not None:
-                self._check_photo(finish)
-                stages[finish], title = "done", "finishing the photo"
-            if plants or stages:
-                keys = {number: project.sources[number].key for number in {*plants, *stages}}
-                by_key = {keys[number]: some for number, some in plants.items()}
-                project.take(Step(title, by_key, {keys[number]: stage for number, stage in stages.items()}))
+            labels = project.labels[change.photo]
+            if point:
+                title, labels = f"the answer “{names[point.class_id]}”", labels.with_point(point)
+            elif check:
+                title, labels = f"the answer “{names[check.class_id]}”", replace(labels, checks=(*labels.checks, check))
+            elif box:
+                title = "removing a box" if box.class_id == SOIL else f"the change to a box of {names[box.class_id]}"
+                labels = labels.with_box(replace(box, is_checked=True))
+            else:
+                title = "finishing the photo" if change.stage == "done" else "reopening the photo"
+                labels = replace(labels, stage=change.stage)
+            project.take(Step(title, project.classes, {change.photo: labels}, change))
 
-    def reopen(self, number: int) -> None:
-        self._check_photo(number)
-        source = self.project.sources[number]
-        stage: Stage = "earlier" if source.earlier.is_finished else "named"
-        self.project.take(Step("reopening the photo", stages={source.key: stage}))
-
-    def teach(self) -> None:
-        """Train one round on the decisions so far, and draft with its model from then on."""
-        lesson = Lesson(self.project, self.drafter.failures)
-        for number, sheet in lesson.sheets.items():
-            if not sheet.is_finished and number not in self.drafter.drafts:
-                self.drafter.draft(number)
-            if not sheet.is_finished and number in self.drafter.drafts:
-                lesson.unsure[number] = unexplained(self.drafter.drafts[number], sheet)
-        self.teacher.teach(lesson)
-        self._take_newest_model()
-
-    def copy_next(self) -> bool:
-        """Bring one more photo up to date in the output folder, as after a kill, or for a set that came labelled."""
-        if not self.uncopied:
+    def prepare_teacher(self) -> bool:
+        if not self.wants_teacher or self.leaves or self.teacher_problem:
             return False
-        self.project.show_in_set(self.uncopied[-1])
-        self.uncopied.pop()
+        try:
+            from bindweed_cli.labelling.leaves import LeafQuestions  # takes seconds, which must not hold up the page
+
+            self.leaves = LeafQuestions(self.project)
+            if any(self._stopping.is_set() for _ in self.leaves.prepare()):
+                return False
+        except Exception as error:
+            self.leaves, self.teacher_problem = None, str(error)
+            notes.warning(f"{error} You can still draw boxes.")
+            return False
+        for number in set(self.leaves.numbers.values()) - self.leaves.ready.keys():
+            self.pictures.is_usable(number)  # so that the page can say why not
         return True
 
-    def _take_newest_model(self) -> None:
-        for one in self.teacher.milestones[-1:]:
-            self.drafter.model = load_on_one_core(self.teacher.model_of(one)), one.number
-        self.teacher.show_model()
-
-    def _check_photo(self, number: int) -> None:
-        if not 0 <= number < len(self.project.sources) or not self.project.names:
-            raise BindweedError("That photo or its classes are gone. Reload the page.")
-        if number in self.drafter.failures:
-            raise BindweedError(self.drafter.failures[number])
-
-    def _check(self, answer: Answer) -> None:
-        self._check_photo(answer.photo)
-        left, top, right, bottom = answer.box
-        if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
-            raise BindweedError("A box must have an area, and lie inside its photo.")
-        if answer.class_id >= len(self.project.names):
-            raise BindweedError("That class is gone. Reload the page.")
-
-    def _is_named(self, number: int, plants: list[Plant]) -> bool:
-        sheet, drafts = self.project.sheets[number], self.drafter.drafts.get(number)
-        return sheet.stage == "new" and drafts is not None and not questions(drafts, sheet.changed(plants))
-
-    def _teach_if_due(self) -> bool:
-        if self._revision != self.project.revision:
-            self._revision, self._revised_at = self.project.revision, time.monotonic()
-        has_paused = time.monotonic() - self._revised_at > _PAUSE_SECONDS
-        situation = self._revision, len(self.teacher.rounds), has_paused
-        if situation == self._considered:  # so a round that failed is not tried again until something changes
+    def save_next(self) -> bool:
+        """Bring one more photo up to date in the output folder, as after a kill, or for a set that came labelled."""
+        if not self.unsaved:
             return False
-        self._considered = situation
-        lesson = Lesson(self.project, self.drafter.failures)
-        learnt = self.teacher.rounds[-1].plants if self.teacher.rounds else 0
-        has_grown = lesson.plants >= _GROWTH * learnt and "Training" not in self.problems
-        if not (self.teacher.has_more_to_learn(lesson) and (has_paused or has_grown)):
+        if os.path.exists(self.project.path(self.unsaved[-1])):
+            self.project.save_photo(self.unsaved[-1])
+        if len(self.unsaved) == 1:
+            self.project.save_names_and_points()
+        self.unsaved.pop()
+        return True
+
+    def train_if_asked(self) -> bool:
+        """Training is asked for by setting `trainer.progress`. It waits until the output folder is whole."""
+        is_preparing = self.wants_teacher and not (self.teacher_problem or (self.leaves and self.leaves.is_prepared))
+        if self.trainer.progress is None or self.unsaved or is_preparing:
             return False
-        self.teach()
+        self.problems.pop("Training", None)
+        try:
+            self.trainer.train(self._stopping)
+        finally:
+            self.trainer.progress = None
+        return True
+
+    def update_score(self) -> bool:
+        project, model = self.project, self.trainer.model
+        labels = [one for number, one in enumerate(project.labels) if one.is_finished and project.is_held_out(number)]
+        if not model or self.unsaved or (model, labels) == self._scored:
+            return False
+        self.score, self._scored = HeldOutScore(), (model, labels)
+        self.score = held_out_score(project, model)
         return True
 
     def _keep_doing(self, name: str, job: Callable[[], bool]) -> None:
-        """Repeat a job that tells whether it found work. If it fails, the page says so and labelling goes on."""
+        """Repeat a job. If it fails, the page says so and labelling goes on."""
         while not self._stopping.is_set():
-            has_worked = False
             try:
-                has_worked = job()
+                if job():
+                    self.problems.pop(name, None)
+                    continue
             except Exception as error:
-                if self._stopping.wait(_STOPPING_SECONDS):  # Ctrl-C reaches the training first, and is no failure
-                    return
                 problem = f"{name} failed, but you can go on labelling. {error}"
-                if self.problems.get(name) != problem:
+                if self.problems.get(name) != problem and not self._stopping.is_set():
                     notes.warning(problem)
                 self.problems[name] = problem
-            if has_worked:
-                self.problems.pop(name, None)
-            else:
-                self._stopping.wait(_IDLE_SECONDS)
-
-
-def _decision(answer: Answer, sheet: Sheet) -> Plant | None:
-    """Turn an answer into a decision. Another tab may have decided on the plant first, and a default yields to that."""
-    earlier, first_box = sheet.plants.get(answer.id), answer.first_box or answer.box
-    if earlier is None and answer.is_draft and sheet.plants:
-        overlaps = iou(np.array(first_box), sheet.answered.xyxy)
-        if overlaps.max() > SAME_PLANT:
-            earlier = list(sheet.plants.values())[int(overlaps.argmax()) % len(sheet.plants)]
-    if answer.is_default and (sheet.stage == "done" or (earlier and earlier.id not in sheet.unchecked)):
-        return None
-    if earlier is None:
-        return Plant(answer.id, answer.box, answer.class_id, first_box)
-    return Plant(earlier.id, answer.box, answer.class_id, earlier.first_box)
-
-
-def _trainable_cfg(model: str | None) -> Path | None:
-    cfg = locate_model(model).with_suffix(".cfg") if model else None
-    return cfg if cfg and cfg.is_file() and cfg.with_suffix(".weights").is_file() else None
+            self._stopping.wait(_IDLE_SECONDS)

@@ -18,19 +18,22 @@ def photos(scenes):
 
 
 @pytest.fixture
-def serve():
+def no_teacher(monkeypatch):
+    monkeypatch.setenv("BINDWEED_TEACHER", "no such folder")
+
+
+@pytest.fixture
+def serve(no_teacher):
     """Start `bindweed label` as a user does. The process that is returned has its page's `address`."""
     started = []
 
-    def start(*arguments, with_torch=False):
-        no_torch = write("no-torch/torch.py", "raise ModuleNotFoundError(name='torch')").absolute().parent
-        paths = [ROOT] if with_torch else [no_torch, ROOT]
+    def start(*arguments):
         server = subprocess.Popen(
             [sys.executable, "-m", "bindweed_cli", "label", *map(str, arguments), "--no-browser"],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
+            env=os.environ | {"PYTHONPATH": str(ROOT)},
         )
         started.append(server)
         server.address = server.stdout.readline().strip()

@@ -1,8 +1,11 @@
-"""The page, in real Chromium."""
+"""The page, in real browsers. Only a deliberate act on something in view may change a label."""
 
+import csv
 import os
 import shlex
 import shutil
+import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -12,39 +15,65 @@ from samples import write
 from bindweed_cli import load
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.labelling.labels import BoxLabel
+from bindweed_cli.labelling.project import Project
+from bindweed_cli.labelling.session import Change, Session
 
 playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+pytestmark, expect = pytest.mark.slow, playwright.expect
 PATIENCE_MS = 240_000  # a busy machine is no failure
-expect.set_options(timeout=PATIENCE_MS // 8)
+expect.set_options(timeout=PATIENCE_MS // 4)
+TINT = "document.querySelector('#tint').toDataURL()"
+only_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        assert not os.environ.get("CI"), "CI must have chromium"
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+def driver():
+    with playwright.sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
+def browser(driver, request):
+    path = shutil.which(request.param)
+    if not path:
+        assert not os.environ.get("CI"), f"CI must have {request.param}"
+        pytest.skip(f"needs {request.param} on PATH")
+    if request.param == "chromium":
+        launched = driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+    else:
+        launched = driver.firefox.launch(executable_path=path, channel="moz-firefox")
+    yield launched
+    launched.close()
 
 
 @pytest.fixture
 def visit(browser):
-    """Open a server's page. No script may fail, and nothing may be fetched from elsewhere."""
-    contexts, faults = [], []
+    """Serve a folder, and open its page, which has the `project`. No script may fail, or fetch from elsewhere."""
+    from werkzeug.serving import make_server
 
-    def open_page(server, screen="", **options):
-        contexts.append(browser.new_context(**{"viewport": {"width": 1100, "height": 700}} | options))
-        page = contexts[-1].new_page()
+    from bindweed_cli.labelling.server import create_app
+
+    faults = []
+
+    def open_page(photos, screen="", names=("beet", "vine"), size=(1100, 700), **options):
+        project = Project(Path(photos), Path("my field"))
+        project.start_with(names, names[:1])
+        session = stack.enter_context(Session(project, steps=2))
+        server = make_server("127.0.0.1", 0, create_app(session), threaded=True)
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        stack.callback(server.shutdown)
+        context = stack.enter_context(browser.new_context(viewport={"width": size[0], "height": size[1]}, **options))
+        page, address = context.new_page(), f"http://127.0.0.1:{server.port}/"
+        page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.startswith(server.address) or faults.append(request.url))
-        page.goto(server.address + screen)
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address + screen)
+        page.project, page.session = project, session
         return page
 
-    yield open_page
-    for context in contexts:
-        context.close()
+    with ExitStack() as stack:
+        yield open_page
     assert faults == []
 
 
@@ -53,196 +82,216 @@ def press(page, keys):
         page.keyboard.press(key)
 
 
+def seen(page, part="#stage"):
+    expect(page.locator(f"{part}.seen")).to_be_visible()
+
+
 def spot(page, x, y):
     """Return where a point of the photo is on the screen."""
     world = page.locator("#world").bounding_box()
-    return world["x"] + x * world["width"], world["y"] + y * world["height"]
+    return round(world["x"] + x * world["width"]), round(world["y"] + y * world["height"])
 
 
 def drag(page, start, end, button="left"):
     start, end = spot(page, *start), spot(page, *end)
-    page.mouse.move(*start)
+    page.mouse.move(*start, steps=2)
     page.mouse.down(button=button)
     page.mouse.move(*end, steps=3)
     page.mouse.up(button=button)
 
 
-def clear_drafts(page):
-    expect(page.locator("#photo-name")).to_contain_text(".jpg")
-    press(page, ". x " * page.locator("#boxes .box").count())
+def click(page, x, y):
+    page.wait_for_timeout(450)  # or it would be the second half of a double tap
+    page.mouse.click(*spot(page, x, y))
 
 
-def finished_labels(page):
-    press(page, "Enter")
-    expect(page.locator("#state")).to_contain_text("1 of 12 done")
-    return Reader().load(["out"]).labels
+def twice(page, action):
+    """Act twice, 150 ms apart by the page's own clock, which a busy test cannot stretch."""
+    page.evaluate(f"async () => {{ {action}; await new Promise(done => setTimeout(done, 150)); {action} }}")
 
 
-def truth_of(page, scenes):
-    name = page.locator("#photo-name").text_content().replace(" é", "_")
-    return Reader().load([scenes / name]).labels
+def settled(page):
+    """Return the project once the page has saved all that was done."""
+    page.evaluate("import('./page/common.js').then(common => common.read('status'))")
+    return page.project
 
 
-def test_from_an_empty_folder_to_a_trained_model(serve, visit, bindweed, photos, scenes):
+def boxes(page, number=0):
+    return settled(page).labels[number].numbered(page.project.classes)
+
+
+def points():
+    with open("my field/points.csv", encoding="utf-8") as file:
+        return [(row["photo"], float(row["x"]), float(row["y"]), row["class"]) for row in csv.DictReader(file)]
+
+
+def truth_of(scenes, name):
+    return Reader().load([scenes / Path(name).name.replace(" é", "_")]).labels
+
+
+def answer_truly(page, kind, scenes):
+    seen(page, "#close-up")
+    question = page.evaluate(f"fetch('questions/{kind}').then(response => response.json())")["question"]
+    truth = truth_of(scenes, page.project.photos[question["photo"]].name)
+    press(page, str(1 + truth.classes[np.hypot(*(truth.cxcywh[:, :2] - question["box"][:2]).T).argmin()]))
+
+
+@only_chromium
+def test_from_a_folder_to_a_fast_model(visit, bindweed, photos, scenes):
     pytest.importorskip("torch")
-    page = visit(serve(photos, "--out", "my field", "--steps", 30, with_torch=True))
-    page.get_by_label("Class 1").fill("beet")
-    page.get_by_label("Class 2").fill("<i>vine</i>")
-    press(page, "Enter")
-    expect(page.locator(".tile").first).to_be_visible()
-    press(page, "p")
-    for number in range(1, 7):
-        expect(page.locator("#photo-number")).to_have_value(str(number))
-        clear_drafts(page)
-        truth = truth_of(page, scenes)
-        for box, class_id in zip(truth.xyxy.clip(0.001, 0.999), truth.classes, strict=True):
-            press(page, f"Escape {class_id + 1}")
-            drag(page, box[:2], box[2:])
-        press(page, "Enter")
-    expect(page.locator("#state")).to_contain_text("6 of 12 done")
-    press(page, "m")
-    expect(page.locator("#holdings")).to_contain_text("plants in 4 photos", timeout=PATIENCE_MS)
-    expect(page.locator("#score-note")).to_contain_text("in 2 finished photos")
-    expect(page.locator("#class-scores")).to_contain_text("<i>vine</i>")
-    expect(page.locator("#unseen .box").first).to_be_visible()
-    assert float(page.locator("#score").text_content().split()[0]) > 0.3
-    labelled = Reader().load(["my field"])
-    assert (len(labelled.photos), labelled.unlabelled) == (6, [])
-    assert load("my field/model").names == labelled.names == ("beet", "<i>vine</i>")
-    count, train = (shlex.split(page.locator(f"#{name}-command").text_content())[1:] for name in ("count", "train"))
-    assert len(bindweed.json(*count)["photos"]) == 12
-    assert Path(bindweed.json(*train, "--steps", 1)["model"]).is_file()
+    page = visit(photos, names=())
+    page.get_by_label("Class 1", exact=True).fill("beet")
+    press(page, "Enter")  # moves on to the second name
+    page.keyboard.type("<i>vine</i>\n")
+    for _ in range(8):
+        answer_truly(page, "leaves", scenes)
+    page.locator("#onward").click()
+    for _ in range(3):
+        answer_truly(page, "blind", scenes)
+    expect(page.locator("#tally")).to_have_text("3 of 20 answers")
+    expect(page.locator("#shares")).to_contain_text("% to ")
+    expect(page.locator("#tint")).to_be_hidden()
+    assert len(points()) == 8
+    page.get_by_role("link", name="Model").click()
+    page.locator("#train").click()
+    expect(page.locator("#model-state")).to_contain_text("has learned from your 8 answers", timeout=PATIENCE_MS)
+    expect(page.locator("#score-note")).to_contain_text("Not measured")
+    record = load("my field/model").record
+    assert (record.names, record.crops) == (("beet", "<i>vine</i>"), (0,))
+    assert len(bindweed.json(*shlex.split(page.locator("#count-command").text_content())[1:])["photos"]) == 12
 
 
-def test_a_photo_that_arrives_late_does_not_undo_a_move_to_another_screen(serve, visit, photos):
-    page, held = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo/0"), []
-    page.add_init_script("addEventListener('hashchange', event => window.isLate && event.stopImmediatePropagation())")
-    page.reload()
-    expect(page.locator("#photo-name")).to_contain_text(".jpg")
-    page.route("**/photos/1", lambda route: held.append(route))
-    press(page, "]")
-    while not held:
-        page.wait_for_timeout(10)
-    # The browser tells of a new address a moment late. Here that moment lasts until the photo has arrived.
-    page.evaluate("window.isLate = true")
-    press(page, "m")
-    with page.expect_request_finished(lambda request: request.url.endswith("/photos/1")):
-        held[0].continue_()
-    page.wait_for_timeout(200)
-    page.evaluate("window.isLate = false; dispatchEvent(new Event('hashchange'))")
-    expect(page.locator("#holdings")).to_contain_text("0 labelled photos")
-
-
-def test_naming_by_keys_with_a_second_tab_a_reload_and_no_torch(serve, visit, photos):
-    server = serve(photos, "--out", "out", "--classes", "beet,<img src=x>")
-    page, counts = visit(server), "#classes button .dim"
-    expect(page.locator(".tile").first).to_be_visible()
-    while page.locator(".tile").count() < 12:  # the first page shows what is ready
-        page.reload()
-        expect(page.locator(".tile").first).to_be_visible()
-    other = visit(server)
-    press(page, "2 x ArrowRight 1")
-    expect(page.locator(".tile.answered")).to_have_text(
-        ["✓ <img src=x>Photo ↗", "✓ not a plantPhoto ↗", "✓ beetPhoto ↗"]
-    )
-    press(page, "z")
-    expect(page.locator(".tile.answered")).to_have_count(2)
-    expect(other.locator(counts)).to_have_text(["", "1", ""])
-    press(page, "y")
-    expect(page.locator(".tile.answered")).to_have_count(3)
-    page.reload()
-    expect(page.locator(counts)).to_have_text(["1", "1", ""])
-    expect(page.locator(".tile.current")).to_be_visible()
-    assert page.locator("#grid").evaluate("grid => grid.scrollHeight <= grid.clientHeight")
-    press(page, "o")
-    expect(page.locator("#boxes .chosen, #crosshair:visible")).to_be_in_viewport()
-    page.go_back()
-    while not page.get_by_text("Every draft has an answer").is_visible():
-        press(page, "Enter")
+def test_an_answer_goes_to_the_leaf_in_view_and_changes_the_tint(visit, photos, scenes):
+    page = visit(photos)
+    seen(page, "#close-up")
+    twice(page, "document.querySelector('#classes button').click()")
+    seen(page, "#close-up")
+    page.wait_for_function("document.querySelector('#tint').width")
+    assert [name for *_, name in points()] == ["beet"]
+    name, tint = page.locator("#photo-name").text_content(), page.evaluate(TINT)
+    truth = truth_of(scenes, name)
+    leaf = truth.cxcywh[truth.classes == 0][0, :2]
+    seen(page), click(page, *leaf)
+    expect(page.locator("#prompt")).to_contain_text("What did you click?")
+    button = page.locator("#classes button").nth(1).bounding_box()
+    page.mouse.move(button["x"] + 20, button["y"] + 20, steps=8)  # across other leaves, and the close-up
+    seen(page, "#close-up"), page.mouse.down(), page.mouse.up()
+    expect(page.locator("#tally")).to_have_text("2 of 40 answers")
+    while page.evaluate(TINT) == tint:
         page.wait_for_timeout(100)
-    expect(page.locator("#problem")).to_contain_text("needs torch", timeout=PATIENCE_MS)
-    assert not list(Path("out").glob("drawn*"))
-    press(page, "p")
-    expect(page.locator("#accept")).to_contain_text("Finish photo")
-    assert page.locator("#boxes .box").count() == len(finished_labels(page)) > 0
-    server.kill()
-    expect(page.locator("#problem")).to_contain_text("bindweed has stopped")
-    # A screen that cannot load now must leave no uncaught error either.
-    page.evaluate(
-        "new Promise(done => { addEventListener('unhandledrejection', () => done()); location.hash = 'model' })"
-    )
+    (corrected,) = (row for row in points() if row[3] == "vine")
+    assert corrected[0].endswith(name) and corrected[1:3] == pytest.approx(leaf, abs=0.03)
+    press(page, "]")
+    expect(page.locator("#photo-name")).not_to_have_text(name)
+    press(page, "z")
+    expect(page.locator("#photo-name")).to_have_text(name)
+    expect(page.locator("#toast")).to_have_text("Undid the answer “vine”.")
+    seen(page, "#close-up")
+    page.evaluate("document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'ч', code: 'KeyX', bubbles: true}))")
+    assert settled(page) and (*corrected[:3], "soil") in points()
 
 
-def test_the_mouse_clicks_draws_moves_and_resizes_at_any_zoom(serve, visit, photos, scenes):
-    page = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo")
-    clear_drafts(page)
-    plant = truth_of(page, scenes)[:1]
-    page.mouse.click(*spot(page, *plant.cxcywh[0, :2]))
-    expect(page.locator("#boxes .chosen")).to_be_visible()
-    press(page, "Escape 2")
+def test_without_the_teacher_boxes_are_drawn_and_only_deliberately(visit, photos, scenes, no_teacher):
+    page = visit(photos)
+    expect(page.locator("#no-question")).to_contain_text("You can still draw boxes")
+    page.locator("#no-question a").click()
+    expect(page.locator("#photo-number")).to_have_value("1")
+    seen(page)
+    truth = truth_of(scenes, page.locator("#photo-name").text_content())
+    plant = truth[truth.classes == 0][0]
+    click(page, 0.005, 0.005), drag(page, (0.3, -0.03), (0.6, -0.01))  # on soil, and outside the photo
+    press(page, "h"), click(page, *plant.cxcywh[0, :2])  # with the boxes hidden
+    assert len(boxes(page)) == 0
+    click(page, *plant.cxcywh[0, :2])
+    expect(page.locator("#marks .box")).to_have_count(1)
+    assert iou(boxes(page).xyxy[0], plant.xyxy[0]) > 0.5
+    press(page, ". x")
+    drag(page, (0.9, 0.9), (0.1, 0.1))
+    press(page, "2")
     page.mouse.move(*spot(page, 0.5, 0.5))
     page.mouse.wheel(0, -120)
     expect(page.locator("#world")).not_to_be_in_viewport(ratio=1)
     drag(page, (0.5, 0.5), (0.53, 0.55), button="right")
-    drag(page, (0.5, 0.5), (0.3, 0.3))  # drawn backwards
-    drag(page, (0.4, 0.4), (0.5, 0.45))
-    drag(page, (0.6, 0.55), (0.7, 0.65))
-    labels = finished_labels(page)
-    assert labels.classes.tolist() == [0, 1]
-    assert iou(labels.xyxy[0], plant.xyxy[0]) > 0.5
-    np.testing.assert_allclose(labels.xyxy[1], (0.4, 0.35, 0.7, 0.65), atol=0.005)
+    drag(page, (0.3, 0.3), (0.5, 0.5))  # inside the first
+    click(page, 0.4, 0.4), drag(page, (0.4, 0.4), (0.5, 0.45)), drag(page, (0.61, 0.56), (0.71, 0.66))
+    assert boxes(page).classes.tolist() == [0, 1]
+    np.testing.assert_allclose(boxes(page).xyxy, [(0.1, 0.1, 0.9, 0.9), (0.4, 0.35, 0.7, 0.65)], atol=0.006)
+    page.set_viewport_size({"width": 900, "height": 600})
+    twice(page, "document.body.dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', bubbles: true}))")
+    expect(page.locator("#photo-number")).to_have_value("2")
+    assert [number for number, one in enumerate(settled(page).labels) if one.is_finished] == [0]
     press(page, "z")
     expect(page.locator("#photo-number")).to_have_value("1")
-    assert not list(Path("out").glob("drawn*"))
+    assert not list(Path("my field").glob("*/*.txt"))
 
 
-def test_a_draft_that_is_moved_far_does_not_come_back(serve, visit, photos):
-    page = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo")
-    expect(page.locator("#boxes .draft").first).to_be_visible()
-    drafts = page.locator("#boxes .draft").count()
-    press(page, ".")
-    box = page.locator("#boxes .chosen").bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-    page.mouse.down()
-    page.mouse.move(*spot(page, 0.9, 0.5), steps=2)
-    page.mouse.up()
-    expect(page.locator("#undo")).to_be_enabled()
-    page.reload()
-    expect(page.locator("#boxes .box:not(.draft)")).to_have_count(1)
-    lefts = [one.bounding_box()["x"] for one in page.locator("#boxes .draft").all()]
-    assert len(lefts) < drafts and box["x"] not in lefts
+@only_chromium
+def test_the_keyboard_alone_adds_and_shapes_a_box_and_another_tabs_work_shows(visit, photos, no_teacher):
+    page = visit(photos, "#boxes")
+    seen(page), press(page, "ArrowLeft b")
+    expect(page.locator("#marks .box")).to_have_count(1)
+    before, world = boxes(page).xyxy[0], page.locator("#world").bounding_box()
+    press(page, ". ArrowRight ArrowRight Shift+ArrowUp 2")
+    assert boxes(page).classes.tolist() == [1]
+    np.testing.assert_allclose(
+        (boxes(page).xyxy[0] - before) * ([world["width"], world["height"]] * 2), (8, 0, 8, -4), atol=0.1
+    )
+    page.session.change(Change(0, box=BoxLabel("other", (0.1, 0.1, 0.2, 0.2), 0)))
+    expect(page.locator("#marks .box")).to_have_count(2)
+    page.route("**/*", lambda route: route.abort())
+    expect(page.locator("#problem")).to_contain_text("bindweed has stopped")
 
 
-def test_the_keyboard_alone_adds_and_shapes_a_box(serve, visit, photos):
-    page = visit(serve(photos, "--out", "out", "--classes", "beet,vine"), "#photo")
-    clear_drafts(page)
-    press(page, "ArrowLeft b")
-    expect(page.locator("#boxes .chosen")).to_be_visible()
-    before, world = page.locator("#boxes .chosen").bounding_box(), page.locator("#world").bounding_box()
-    press(page, "2 ArrowRight ArrowRight Shift+ArrowUp")
-    labels = finished_labels(page)
-    left, top, _, bottom = labels.pixels(world["width"], world["height"])[0]
-    assert labels.classes.tolist() == [1]
-    assert (left + world["x"], bottom - top) == pytest.approx((before["x"] + 8, before["height"] - 4), abs=0.1)
-
-
-def test_a_tablet_checks_a_labelled_set_by_touch(serve, visit, scenes):
+@only_chromium
+def test_a_tablet_checks_a_labelled_set_by_touch(visit, scenes):
     shutil.copytree(scenes, "set")
     write("set/drawn_0.txt")
-    page = visit(serve("set", "--out", "out"), viewport={"width": 820, "height": 1100}, has_touch=True, is_mobile=True)
-    expect(page.locator("#check-tab")).to_have_attribute("aria-current", "page")
-    page.locator(".tile").first.tap()
-    page.locator("#classes button").nth(1).tap()
-    expect(page.locator(".tile.answered")).to_have_count(1)
-    page.locator(".tile").first.tap()
-    page.locator(".tile.current a").tap()
-    expect(page.locator("#photo-stage")).to_have_text("Came labelled")
-    page.locator("#zoom-fit").tap()
-    boxes, width = page.locator("#boxes .box").count(), page.locator("#world").bounding_box()["width"]
-    touch = page.context.new_cdp_session(page)
-    for kind, apart in (("touchStart", 50), ("touchMove", 100), ("touchEnd", 0)):
-        fingers = [{"x": 400 + side * apart, "y": 550} for side in (-1, 1) if apart]
-        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
-    assert page.locator("#world").bounding_box()["width"] == pytest.approx(2 * width, rel=0.02)
-    assert page.locator("#boxes .box").count() == boxes
-    assert page.evaluate("document.documentElement.scrollWidth") <= 820
+    page = visit("set", names=(), size=(768, 1024), has_touch=True, is_mobile=True)
+    page.get_by_role("button", name="Start").tap()
+    expect(page.locator("#naming")).to_be_visible()  # nobody has said which is the crop
+    page.get_by_label("Crop").first.tap(), page.get_by_label("Weed").last.tap()
+    page.get_by_role("button", name="Start").tap()
+    expect(page.locator("#photo-name")).to_have_text("drawn_0.jpg")
+    number = [one.name for one in page.project.photos].index("drawn_0.jpg")
+    seen(page, "#close-up"), page.locator("#classes button").nth(1).tap()
+    assert (boxes(page, number).classes.tolist(), page.project.classes.crops) == ([1], ("sugar_beet",))
+    page.evaluate(f"location.hash = 'boxes/{number}'")
+    expect(page.locator("#photo-stage")).to_be_visible()
+    world, touch = page.locator("#world").bounding_box(), page.context.new_cdp_session(page)
+
+    def swipe(*moments):
+        for kind, fingers in zip(("touchStart", "touchMove", "touchEnd"), (*moments, []), strict=True):
+            touch.send(
+                "Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y} for x, y in fingers]}
+            )
+
+    x, y = spot(page, 0.01, 0.01)
+    seen(page), swipe([(x, y)], [(x + 26, y + 13)])
+    small = boxes(page, number).xyxy[1]
+    page.touchscreen.tap(x + 13, y + 6)
+    expect(page.locator(".selected")).to_be_visible()
+    swipe([(x + 13, y + 6)], [(x + 63, y + 6)])
+    np.testing.assert_allclose((boxes(page, number).xyxy[1] - small) * world["width"], (50, 0, 50, 0), atol=1)
+    swipe([(350, 700), (450, 700)], [(300, 700), (500, 700)])
+    expect(page.locator("#world")).not_to_be_in_viewport(ratio=1)
+    assert len(boxes(page, number)) == 2
+
+
+def test_eight_classes_fit_small_windows_and_one_can_go(visit, photos, no_teacher):
+    page = visit(photos, names=tuple(f"weed number {number}" for number in range(8)))
+    for screen in ("leaves", "boxes"):
+        page.locator(f"nav a[href='#{screen}']").click()
+        for width, height in ((768, 1024), (768, 600), (400, 800)):
+            page.set_viewport_size({"width": width, "height": height})
+            for selector in ("#undo", "#zoom-in", "#edit-classes", "#classes button >> nth=0"):
+                expect(page.locator(selector)).to_be_in_viewport(ratio=0.99)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    colours = page.locator("#classes .key").evaluate_all(
+        "keys => keys.map(key => getComputedStyle(key).backgroundColor)"
+    )
+    assert len(set(colours)) == 9
+    page.locator("#edit-classes").click()
+    page.get_by_label("Remove class 2").click()
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator("#classes button")).to_have_count(8)
+    assert "weed number 1" not in Path("my field/classes.txt").read_text()

@@ -12,23 +12,25 @@ import pytest
 from pycocotools.coco import COCO
 from samples import blob_model, write
 
+from bindweed_cli import Boxes
+from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.labelling.proposals import CROP, WEED, clumps, find_rows
+from bindweed_cli.labelling.rows import find_rows
 
 
 def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos):
     bindweed("prelabel", photos, "--out", "out", "--count", 4, "--classes", "beet,<vine>")
-    drafts, coco = Reader().load(["out"]), COCO("out/cvat/drafts.json")
+    written, coco = Reader().load(["out"]), COCO("out/cvat/drafts.json")
     tasks = json.loads(Path("out/label-studio/tasks.json").read_text())
-    assert (len(drafts.photos), drafts.names, drafts.unlabelled) == (4, ("beet", "<vine>"), [])
+    assert (len(written.photos), written.names, written.unlabelled) == (4, ("beet", "<vine>"), [])
     assert [one.get("value") for one in ElementTree.parse("out/label-studio/config.xml").iter("Label")] == [
         "beet",
         "<vine>",
     ]
-    for index, (one, task) in enumerate(zip(drafts.photos, tasks, strict=True)):
+    for index, (one, task) in enumerate(zip(written.photos, tasks, strict=True)):
         assert Path(one.path).read_bytes() == (photos / Path(one.path).name).read_bytes()
         assert Path("out", unquote(task["data"]["image"].partition("?d=")[2])).samefile(one.path)
-        labels = drafts.labels.of_photo(index)
+        labels = written.labels.of_photo(index)
         expected = np.hstack([labels.xyxy[:, :2], labels.sizes])
         assert len(expected)
         np.testing.assert_allclose(
@@ -44,7 +46,7 @@ def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos)
     assert all("model-labelled" in mark for mark in marks)
 
 
-def test_the_guide_starts_labelimg_with_the_drafts_own_names(bindweed, photos):
+def test_the_guide_starts_labelimg_with_its_own_names(bindweed, photos):
     bindweed("prelabel", photos, "--out", "out", "--count", 2, "--classes", "beet,vine")
     (command,) = re.findall(r"run: (labelImg .*)", Path("out/README.txt").read_text())
     image_dir, class_file, save_dir = (Path("out", word) for word in shlex.split(command)[1:])
@@ -87,15 +89,28 @@ def test_a_model_that_does_not_fit_gives_way_to_the_vegetation(bindweed, scenes)
     assert result["recall"] > 0.7
 
 
+def test_clumps_get_a_class_that_is_not_the_stated_crop(bindweed, photos):
+    call = "prelabel", photos, "--no-model", "--count", 1, "--classes", "vine,beet", "--crop", "beet", "--out", "out"
+    (photo,) = bindweed.json(*call)["photos"]
+    assert photo["boxes"]["vine"] > photo["boxes"]["beet"] == 0
+
+
+def test_a_picture_that_shows_nothing_is_not_picked(bindweed, photos):
+    cv2.imwrite("in/dark.jpg", np.full((192, 288, 3), 3, np.uint8))
+    assert "dark.jpg is too dark" in bindweed("prelabel", photos, "--out", "out", status=1).stderr
+    assert not Path("out/photos/dark.jpg").exists()
+
+
 @pytest.mark.parametrize("degrees", [0, 35, 90])
 def test_plants_on_rows_are_crop(degrees):
     mask = np.zeros((400, 400), np.uint8)
     for x, y, radius in [*((x, y, 14) for x in range(-100, 500, 45) for y in (110, 290)), (200, 200, 6), (130, 190, 6)]:
         cv2.circle(mask, (x, y), radius, 255, -1)
     mask = cv2.warpAffine(mask, cv2.getRotationMatrix2D((200, 200), degrees, 1), (400, 400), flags=cv2.INTER_NEAREST)
-    boxes = find_rows(mask).classed(clumps(mask))
+    corners = find_clumps(mask).xyxy
+    boxes = Boxes.of(corners, np.zeros(len(corners)))
     is_central = np.hypot(*(boxes.cxcywh[:, :2] - 0.5).T) < 0.2
-    assert boxes.classes.tolist() == np.where(is_central, WEED, CROP).tolist()
+    assert find_rows(mask).hold(boxes).tolist() == (~is_central).tolist()
 
 
 def test_even_cover_has_no_rows():

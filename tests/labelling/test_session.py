@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shlex
@@ -9,63 +10,88 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from samples import ROOT, photo, write
+from draw_scenes import draw_scene, soil
+from samples import ROOT, write
 
 from bindweed_cli import BindweedError, Boxes, load, read_photo
 from bindweed_cli.core.boxes import iou
+from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.labelling import views
-from bindweed_cli.labelling.decisions import NOT_A_PLANT, Plant, Sheet, boxes_in, plants_in
-from bindweed_cli.labelling.pictures import Pictures, window_around
-from bindweed_cli.labelling.progress import Progress
+from bindweed_cli.labelling.labels import BoxLabel, Classes, PhotoLabels, PlantClass, PointLabel, box_labels
+from bindweed_cli.labelling.mistakes import find_mistakes
 from bindweed_cli.labelling.project import Project
-from bindweed_cli.labelling.questions import Drafts, Guesser, questions
-from bindweed_cli.labelling.rounds import Lesson, Round, Teacher
-from bindweed_cli.labelling.session import Answer, Session
+from bindweed_cli.labelling.session import Change, Session
 
 NAMES = ("beet", "vine")
 BOX = (0.1, 0.2, 0.3, 0.6)
 
 
-def opened(photos, out="out", classes=NAMES):
-    session = Session(Project(Path(photos), Path(out), classes))
-    while session.copy_next():
-        pass
-    return session
+def photo(path, size=(72, 48), label=None, **options):
+    pixels = draw_scene(np.random.default_rng(list(str(path).encode())), *size)[0]
+    PIL.Image.fromarray(pixels[..., ::-1]).save(write(path), **options)
+    if label is not None:
+        write(Path(path).with_suffix(".txt"), label)
 
 
-def drafted(session):
-    while session.drafter.draft_next():
+def opened(photos, out="out", names=NAMES, **options):
+    project = Project(Path(photos), Path(out))
+    project.start_with(names)
+    session = Session(project, **options)
+    while session.save_next():
         pass
     return session
 
 
 def reopened(session):
-    session.project.close()
-    return opened(session.project.photos, session.project.out)
+    return opened(session.project.given, session.project.out, ())
+
+
+def finish(session, number, *boxes):
+    for box, class_id in boxes:
+        session.change(Change(number, box=BoxLabel(str(box), box, class_id)))
+    session.change(Change(number, stage="done"))
+
+
+def number_of(session, name):
+    return [one.name for one in session.project.photos].index(name)
 
 
 def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and "/." not in str(path)}
 
 
-def accepted(plants):
-    return [Answer(one["photo"], one["id"], one["box"], one["class_id"], one["is_draft"], True) for one in plants]
+def splits(session):
+    return {
+        one.name: copy.split("/")[0] for one, copy in zip(session.project.photos, session.project.copies, strict=True)
+    }
 
 
-def test_only_finished_photos_and_the_users_own_boxes_reach_the_set(photos):
-    before, session = files(photos), drafted(opened(photos))
-    page = views.plants(session, session.drafter.to_name(), 200)["plants"]
-    session.answer(accepted(one for one in page if one["photo"] == 0))
-    assert session.project.sheets[0].stage == "named"
-    assert list(files("out")) == [Path("out/classes.txt")]
-    assert session.drafter.questions(2)
-    session.answer([Answer(2, "mine", BOX, 1)], finish=2)
-    dataset = Reader().load(["out"])
-    assert (dataset.names, dataset.unlabelled, dataset.labels.classes.tolist()) == (NAMES, [], [1])
+def mistakes(session):
+    while session.mistakes.look_at_next():
+        pass
+    return session.mistakes.likeliest_first()
+
+
+def with_bundled_model(folder):
+    for suffix in (".cfg", ".weights", ".onnx"):
+        write(f"{folder}/model/best{suffix}", (ROOT / f"weights/beet{suffix}").read_bytes())
+
+
+def test_the_folder_holds_points_and_finished_boxes_but_no_blind_answer(photos):
+    before, session = files(photos), opened(photos)
+    session.change(Change(0, point=PointLabel(0.25, 0.5, 1)))
+    session.change(Change(0, point=PointLabel(0.75, 0.5, SOIL)))
+    session.change(Change(0, check=PointLabel(0.125, 0.125, 0)))
+    session.change(Change(3, box=BoxLabel("unfinished", BOX, 0)))
+    finish(session, 2, (BOX, 1))
+    dataset = Reader(keeps_points=True).load(["out"])
+    assert (dataset.names, dataset.labels.classes.tolist()) == (NAMES, [1])
+    assert (dataset.points.xy.tolist(), dataset.points.classes.tolist()) == ([[0.25, 0.5], [0.75, 0.5]], [1, SOIL])
     np.testing.assert_allclose(dataset.labels.xyxy, [BOX])
-    assert Path(dataset.photos[0].path).read_bytes() == before[Path(session.project.sources[2].path)]
+    (boxed,) = (one for one in dataset.photos if one.is_boxed)
+    assert Path(boxed.path).read_bytes() == before[Path(session.project.photos[2].path)]
     assert files(photos) == before
 
 
@@ -74,136 +100,75 @@ def test_any_run_of_actions_undos_and_restarts_leaves_the_set_that_a_plain_list_
     rng, session = random.Random(seed), opened(photos)
     states, undone = [({}, frozenset())], []
     for _ in range(60):
-        (plants, done), number, action = states[-1], rng.randrange(3), rng.random()
+        (boxes, done), number, action = states[-1], rng.randrange(3), rng.random()
         if action < 0.2:
             session.project.undo()
             undone += [states.pop()] if len(states) > 1 else []
         elif action < 0.3:
-            session.project.redo()
+            session.project.undo(redo=True)
             states += [undone.pop()] if undone else []
         elif action < 0.35:
-            session, undone = reopened(session), []
-        elif action < 0.45:
-            session.reopen(number)
-            states, undone = [*states, (plants, done - {number})], []
+            session, states, undone = reopened(session), states[-1:], []
+        elif action < 0.6:
+            session.change(Change(number, stage="new" if number in done else "done"))
+            states, undone = [*states, (boxes, done ^ {number})], []
         else:
-            name, left, class_id = rng.choice("abc"), rng.randrange(9) / 10, rng.choice([NOT_A_PLANT, 0, 1])
-            finished = {number} if action > 0.8 else set()
-            session.answer([Answer(number, name, (left, 0, left + 0.1, 1), class_id)], *finished)
-            states, undone = [*states, (plants | {(number, name): (class_id, left + 0.05)}, done | finished)], []
-        plants, done = states[-1]
+            name, left, class_id = rng.choice("abc"), rng.randrange(9) / 10, rng.choice([SOIL, 0, 1])
+            session.change(Change(number, box=BoxLabel(name, (left, 0, left + 0.1, 1), class_id)))
+            states, undone = [*states, (boxes | {(number, name): (class_id, left + 0.05)}, done)], []
+        boxes, done = states[-1]
         expected = {
-            Path(session.project.sources[one].name).stem: sorted(
+            Path(session.project.photos[one].name).stem: sorted(
                 f"{class_id} {x:.6f} 0.500000 0.100000 1.000000"
-                for (owner, _), (class_id, x) in plants.items()
-                if owner == one and class_id != NOT_A_PLANT
+                for (owner, _), (class_id, x) in boxes.items()
+                if owner == one and class_id != SOIL
             )
             for one in done
         }
-        assert {path.stem: sorted(path.read_text().splitlines()) for path in Path("out").glob("dr*.txt")} == expected
-        assert {path.stem for path in Path("out").glob("*.jpg")} == set(expected)
+        assert {path.stem: sorted(path.read_text().splitlines()) for path in Path("out").glob("*/*.txt")} == expected
 
 
-def test_a_stale_page_accepts_nothing_over_another_tabs_decision(photos):
-    session = opened(photos)
-    session.answer([Answer(0, "first", BOX, 1, is_draft=True), Answer(2, "gone", BOX, NOT_A_PLANT, is_draft=True)])
-    session.answer([], finish=3)
-    nearly = (0.11, 0.2, 0.3, 0.6)
-    session.answer([Answer(number, "a newer draft", nearly, 0, True, is_default=True) for number in (0, 2, 3)])
-    assert [session.project.sheets[number].labels.classes.tolist() for number in (0, 2, 3)] == [[1], [], []]
-    session.answer([Answer(0, "a newer draft", nearly, 0, True)])  # a key is a decision, about the same plant
-    assert session.project.sheets[0].labels.classes.tolist() == [0]
+def test_a_photo_keeps_its_split_when_others_join_or_the_folder_moves(photos):
+    before = splits(opened(photos))
+    for number in range(12):
+        photo(photos / f"later/{number}.jpg")
+    after = splits(opened(photos.rename("moved")))
+    assert before.items() < after.items()
+    assert [list(one.values()).count("valid") for one in (before, after)] == [3, 6]
 
 
-def drafts_of(boxes, own_classes=(0, 1)):
-    return Drafts((100, 100), boxes.with_columns(green=np.zeros(len(boxes))), boxes, Boxes.of(), own_classes, 1)
+def test_splits_that_share_a_folder_are_kept():
+    for name in "abcd":
+        photo(f"set/{name}.jpg", label="0 .5 .5 .2 .2")
+    write("set/train.txt", "a.jpg\nb.jpg\nc.jpg\n"), write("set/valid.txt", "d.jpg\n")
+    opened(write("set/obj.data", "classes=1\ntrain=train.txt\nvalid=valid.txt\n"), names=("beet",))
+    train, valid = Reader().train_and_valid(["out"])
+    assert [[Path(one.path).stem for one in part.photos] for part in (train, valid)] == [["a", "b", "c"], ["d"]]
 
 
-@pytest.mark.parametrize(
-    ("plant", "asked"),
-    [
-        (Plant("named", (0.12, 0.2, 0.3, 0.6), 1, BOX), 0),
-        (Plant("rejected", BOX, NOT_A_PLANT, BOX), 0),
-        (Plant("moved away", (0.7, 0.7, 0.9, 0.9), 0, BOX), 0),
-        (Plant("the whole plant of this leaf", (0, 0, 0.9, 0.9), 0, (0, 0, 0.9, 0.9)), 0),
-        (Plant("another class's plant above it", (0, 0, 0.9, 0.9), 1, (0, 0, 0.9, 0.9)), 1),
-        (Plant("elsewhere", (0.7, 0.7, 0.9, 0.9), 0, (0.7, 0.7, 0.9, 0.9)), 1),
-    ],
-)
-def test_a_draft_is_not_asked_about_where_the_user_has_decided(plant, asked):
-    assert len(questions(drafts_of(Boxes.of([BOX], [0], [0.9])), Sheet().changed([plant]))) == asked
+def test_a_models_boxes_are_not_taken_for_labels_but_those_beside_them_are(bindweed, photos):
+    bindweed("prelabel", photos, "--out", "picked", "--count", 3)
+    mixed, scored, _ = sorted(Path("picked/photos").glob("drawn*.txt"))
+    write(mixed, "1 .5 .5 .1 .1\n0 .2 .2 .1 .1 0.9\n"), write(scored, "1 .5 .5 .1 .1 0.9\n")
+    opened("picked/photos", names=())
+    kept = {path.name: path.read_text() for path in Path("out").glob("*/*.txt")}
+    assert kept == {mixed.name: "1 0.500000 0.500000 0.100000 0.100000\n"}
 
 
-def test_before_any_training_guesses_follow_the_answers_to_similar_drafts():
-    small, large = ([(x, y, x + side, y + side) for x in (0, 0.25, 0.5, 0.75)] for y, side in ((0, 0.02), (0.5, 0.2)))
-    drafts = drafts_of(Boxes.of(small + large, [1] * 8, [0.8] * 8), own_classes=())
-    sheet = Sheet().changed(Plant(str(box), box, 2 if box in small else 0, box) for box in small[1:] + large[1:])
-    assert list(map(Guesser([], 3), questions(drafts, sheet))) == [1, 1]
-    assert list(map(Guesser([(drafts, sheet)], 3), questions(drafts, sheet))) == [2, 0]
-
-
-def test_a_label_that_the_model_names_otherwise_is_asked_about_and_kept_by_default():
-    sheet = Sheet.of_earlier(plants_in(Boxes.of([BOX, (0.5, 0.5, 0.9, 0.9)], [0, 0])))
-    (question,) = questions(drafts_of(Boxes.of(sheet.labels.xyxy, [1, 0], [0.9, 0.9])), sheet)
-    assert (question.box, question.guess, question.looks_like) == (BOX, 0, 1)
-
-
-def test_a_labelled_set_is_copied_whole_and_its_missing_labels_come_first(scenes):
-    shutil.copytree(scenes, "set")
-    removed = {}
-    for path in sorted(Path("set").glob("*.txt"))[:4]:
-        first, *others = path.read_text().splitlines()
-        removed[f"{path.stem}.jpg"] = np.array(first.split()[1:3], float)
-        write(path, "\n".join(others))
-    before, session = files("set"), drafted(opened("set", classes=()))
-    earlier, copy = Reader().load(["set"]), Reader().load(["out"])
-    assert (copy.names, copy.labels.classes.tolist()) == (earlier.names, earlier.labels.classes.tolist())
-    np.testing.assert_allclose(copy.labels.xyxy, earlier.labels.xyxy, atol=2e-6)
-    missing = [one for one in views.plants(session, session.drafter.to_check(), 99)["plants"] if one["is_draft"]][:4]
-    centres = {session.project.sources[one["photo"]].name: np.reshape(one["box"], (2, 2)).mean(0) for one in missing}
-    assert centres.keys() == removed.keys()
-    assert all(np.abs(centres[name] - removed[name]).max() < 0.05 for name in removed)
-    session.answer(accepted(missing))
-    assert (len(Reader().load(["out"]).labels), files("set")) == (len(earlier.labels) + 4, before)
+def test_a_set_of_points_keeps_them(photos):
+    write(photos / "classes.txt", "beet\nvine\n")
+    write(photos / "points.csv", "photo,x,y,class\n" + "".join(f"drawn é{n}.jpg,.5,.5,vine\n" for n in range(12)))
+    opened(photos, names=())
+    assert Reader(keeps_points=True).load(["out"], "train").points.classes.tolist() == [1] * 12
 
 
 def test_a_photo_that_was_worked_on_keeps_its_earlier_labels_whatever_becomes_of_their_file():
     photo("set/a.jpg", label="0 .5 .5 .2 .2"), photo("set/b.jpg", label="0 .5 .5 .2 .2")
     session = opened("set")
-    session.answer([Answer([one.name for one in session.project.sources].index("a.jpg"), "new", BOX, 1)])
+    session.change(Change(number_of(session, "a.jpg"), box=BoxLabel("new", BOX, 1)))
     write("set/a.txt"), write("set/b.txt")
     reopened(session)
-    assert (Reader().load(["out/a.jpg"]).labels.classes.tolist(), Path("out/b.txt").read_text()) == ([0, 1], "")
-
-
-def test_a_sets_own_validation_photos_stay_apart_and_are_never_trained_on():
-    for name in ("train/a", "train/b", "train/c", "valid/a"):
-        photo(f"set/{name}.jpg", label="0 .5 .5 .2 .2")
-    session = opened("set", classes=("beet",))
-    taught = {session.project.sources[number].name for number in Lesson(session.project, {}).sheets}
-    assert taught == {"train/a.jpg", "train/b.jpg", "train/c.jpg"}
-    assert [Path(one.path).parts[-2:] for one in Reader().load(["out"], "valid").photos] == [("valid", "a.jpg")]
-
-
-def test_a_sets_unlabelled_photos_are_offered_too(caplog):
-    photo("set/train/a.jpg", label="0 .5 .5 .2 .2"), photo("set/train/b.jpg"), photo("set/test/c.jpg")
-    assert sorted(sheet.stage for sheet in opened("set").project.sheets) == ["earlier", "new", "new"]
-    assert "Left out" not in caplog.text
-
-
-def test_a_folder_that_happens_to_be_called_test_hides_no_photos():
-    photo("in/monday/a.jpg"), photo("in/Test/a.jpg")
-    session = opened("in")
-    session.answer([], finish=0), session.answer([], finish=1)
-    assert len(Reader().load(["out"]).photos) == 2
-
-
-def test_a_models_boxes_are_not_taken_for_labels(bindweed, photos):
-    bindweed("prelabel", photos, "--out", "picked", "--count", 3)
-    corrected = write(min(Path("picked/photos").glob("drawn*.txt")), "1 .5 .5 .1 .1\n")
-    write(max(Path("picked/photos").glob("drawn*.txt")), "1 .5 .5 .1 .1 0.9\n")
-    opened("picked/photos", classes=())
-    assert [path.name for path in Path("out").glob("drawn*.txt")] == [corrected.name]
+    assert {path.stem: path.read_text().count("\n") for path in Path("out").glob("*/*.txt")} == {"a": 2, "b": 0}
 
 
 def test_every_photo_gets_labels_of_its_own_whatever_its_name():
@@ -212,206 +177,263 @@ def test_every_photo_gets_labels_of_its_own_whatever_its_name():
         photo("one.jpg", size=(60 + number, 40), format="PNG" if name.endswith("png") else "JPEG")
         write(Path("in", name), Path("one.jpg").read_bytes())
     session = opened("in", "in/out")
-    for number, source in enumerate(session.project.sources):
-        session.answer([Answer(number, "a", (0, 0, 1, PIL.Image.open(source.path).width / 100), 0)], finish=number)
-    assert len(reopened(session).project.sources) == len(names)
+    for number, one in enumerate(session.project.photos):
+        finish(session, number, ((0, 0, 1, PIL.Image.open(one.path).width / 100), 0))
+    assert len(reopened(session).project.photos) == len(names)
     assert len(list_sources(["in"])) == len(names)  # other commands do not take the copies for more photos
     dataset = Reader().load(["in/out"])
     assert (len(dataset.photos), dataset.names) == (len(names), NAMES)
     np.testing.assert_allclose(dataset.labels.xyxy[:, 3] * 100, dataset.pixel_sizes()[:, 0], atol=1e-3)
 
 
-def test_another_cards_photo_of_the_same_name_takes_nothing_from_the_first():
+def test_another_cards_photo_of_the_same_name_takes_nothing_from_the_first(caplog):
     photo("monday/IMG_1.jpg"), photo("friday/IMG_1.jpg", size=(90, 40))
-    monday = opened("monday")
-    monday.answer([Answer(0, "a", BOX, 0)], finish=0)
-    monday.project.close()
+    finish(opened("monday"), 0, (BOX, 0))
     friday = opened("friday")
-    assert not friday.project.sheets[0].plants
-    friday.answer([Answer(0, "a", BOX, 1)], finish=0)
+    assert [len(one.boxes) for one in friday.project.labels] == [0, 1] and "IMG_1.jpg" in caplog.text
+    finish(friday, 0, (BOX, 1))
     dataset = Reader().load(["out"])
-    assert sorted(zip(dataset.pixel_sizes()[:, 0], dataset.labels.classes, strict=True)) == [(60, 0), (90, 1)]
+    assert sorted(zip(dataset.pixel_sizes()[:, 0], dataset.labels.classes, strict=True)) == [(72, 0), (90, 1)]
 
 
-def test_labels_edited_elsewhere_are_kept_and_the_advice_works(photos):
-    session = opened(photos, "my set")
-    session.answer([Answer(0, "a", BOX, 0)], finish=0)
-    edited = write(next(Path("my set").glob("drawn*.txt")), "1 .5 .5 .1 .1\n")
-    for action in (session.project.undo, lambda: session.reopen(0), lambda: reopened(session)):
-        with pytest.raises(BindweedError, match="changed by another program") as error:
-            action()
-    _, _, source, _, out = shlex.split(str(error.value).rpartition(": ")[2])
-    opened(source, out)
-    assert edited.read_text() == "1 .5 .5 .1 .1\n"
-    assert Reader().load([out]).labels.classes.tolist() == [1]
+def test_an_unreadable_or_dark_photo_is_named_and_a_mended_one_is_labelled_once():
+    write("in/broken.jpg", "text"), photo("in/good.jpg"), cv2.imwrite("in/dark.jpg", np.full((48, 72, 3), 3, np.uint8))
+    session = opened("in")
+    broken = number_of(session, "broken.jpg")
+    assert "broken.jpg" in views.photo(session, broken)["failure"]
+    assert "too dark" in views.photo(session, number_of(session, "dark.jpg"))["failure"]
+    assert views.photo(session, broken)["next"] == number_of(session, "good.jpg")
+    with pytest.raises(BindweedError, match=r"broken\.jpg"):
+        finish(session, broken)
+    photo("in/broken.jpg")
+    assert not views.photo(session, broken)["failure"]
+    finish(session, broken, (BOX, 0))
+    assert sorted(len(one.boxes) for one in reopened(session).project.labels) == [0, 0, 1]
+
+
+def test_labels_stay_on_their_pixels_when_a_photo_is_turned_or_moved(caplog):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 1
+    photo("in/turned.jpg", exif=exif), photo("in/moved.jpg")
+    session = opened("in")
+    for number in (0, 1):
+        session.change(Change(number, box=BoxLabel("a", BOX, 0)))
+    exif[0x0112] = 6
+    photo("in/turned.jpg", exif=exif), Path("in/moved.jpg").unlink()
+    os.utime("in/turned.jpg", (2**32, 2**32))
+    shown = [views.photo(reopened(session), number) for number in (0, 1)]
+    assert [(one["size"], len(one["boxes"])) for one in shown] == [((72, 48), 1)] * 2
+    assert "turned.jpg" in caplog.text and "moved.jpg" in caplog.text
+
+
+@pytest.mark.parametrize("edits", [(0,), (1,), (2,), (0, 1)])
+def test_what_another_program_changed_is_taken_in_and_nothing_is_left(photos, edits):
+    session = opened(photos)
+    finish(session, 0, (BOX, 0))
+    session.change(Change(2, point=PointLabel(0.5, 0.5, 1)))
+    points = Path("out/points.csv").read_text().replace("0.500000,vine", "0.25,beet")
+    changes = [
+        ("out/classes.txt", "beet\nbindweed\ngrass\n"),
+        (next(Path("out").glob("*/*.txt")), "1 .5 .5 .1 .1\n"),
+        ("out/points.csv", points),
+    ]
+    for edit in edits:
+        write(*changes[edit])
+    with pytest.raises(BindweedError, match="Another program changed"):
+        session.change(Change(0, stage="new"))
+    session = reopened(session)
+    finish(session, 3)
+    dataset = Reader(keeps_points=True).load(["out"])
+    assert (len(session.project.photos), dataset.names) == (12, ("beet", "bindweed", "grass") if 0 in edits else NAMES)
+    assert dataset.labels.classes.tolist() == [int(1 in edits)]
+    assert (dataset.points.xy[0, 1], *dataset.points.classes) == ((0.25, 0) if 2 in edits else (0.5, 1))
 
 
 def test_folders_that_would_mix_work_are_refused(bindweed, photos, scenes):
-    write("other/notes.txt", "mine")
-    shutil.copytree(scenes, "set")
-    Path("empty").mkdir()
-    holder = opened(photos)
+    write("other/notes.txt", "mine"), shutil.copytree(scenes, "set"), Path("empty").mkdir(), opened(photos)
     for source, out, message in [
         (photos, "other", "holds other work"),
         (photos, photos, "never changed"),
         ("set", "set/out", "inside the set"),
         ("empty", "new", "no photos"),
-        (photos, "out", "Another `bindweed label` has out open"),
+        ("set", "out", "other classes"),
     ]:
         assert message in bindweed.error("label", source, "--out", out)
-    holder.project.close()
-    assert "other classes" in bindweed.error("label", "set", "--out", "out")
+    assert "no class maize" in bindweed.error("label", photos, "--out", "out", "--crop", "maize")
 
 
-def test_classes_can_be_renamed_and_added_but_used_ones_stay(photos):
-    session = opened(photos)
-    session.answer([Answer(0, "a", BOX, 1)], finish=0)
-    session.project.name_classes(["beet", "bindweed", "spare"])
-    session.project.name_classes(["beet", "bindweed"])
-    for names in (["beet"], ["beet", "Beet"], ["beet", " ", "c"]):
+def test_a_class_that_was_used_can_go_and_come_back(photos):
+    session = opened(photos, names=("mistake", *NAMES))
+    finish(session, 0, (BOX, 0), ((0.5, 0.5, 0.6, 0.6), 2))
+    session.change(Change(0, point=PointLabel(0.5, 0.5, 0)))
+    before, project = files("out"), session.project
+    project.set_classes(project.classes[1:])
+    dataset = Reader(keeps_points=True).load(["out"])
+    assert (dataset.names, dataset.labels.classes.tolist(), len(dataset.points)) == (NAMES, [1], 0)
+    project.undo()
+    assert files("out") == before
+    for names in (["beet", "Beet"], ["beet", " "], ["beet", "Soil"], []):
         with pytest.raises(BindweedError):
-            session.project.name_classes(names)
-    assert reopened(session).project.names == Reader().load(["out"]).names == ("beet", "bindweed")
+            project.set_classes(Classes.of(names))
+
+
+def test_a_labelled_set_is_copied_whole_and_only_its_missing_plants_are_asked_about(scenes):
+    shutil.copytree(scenes, "set")
+    removed = {}
+    for path in sorted(Path("set").glob("*.txt"))[:6]:
+        first, *others = path.read_text().splitlines()
+        removed[f"{path.stem}.jpg"] = np.array(first.split()[1:3], float)
+        write(path, "\n".join(others))
+    before, session = files("set"), opened("set", names=())
+    assert len(Reader().load(["out"]).labels) == len(Reader().load(["set"]).labels)
+    missing = [(number, one.label) for number, one in mistakes(session) if one.label.class_id == SOIL]
+    assert len(missing) >= 5
+    for number, label in missing:
+        assert np.abs(np.reshape(label.box, (2, 2)).mean(0) - removed[session.project.photos[number].name]).max() < 0.05
+        session.change(Change(number, box=BoxLabel(label.id, label.box, 0)))
+    assert not [one for _, one in mistakes(session) if one.label.class_id == SOIL]
+    assert (len(Reader().load(["out"]).labels), files("set")) == (
+        len(Reader().load(["set"]).labels) + len(missing),
+        before,
+    )
+
+
+@pytest.mark.slow
+def test_no_box_around_a_labelled_real_plant_is_called_missing(shared):
+    session = opened(shared / "data/soy/valid", names=())
+    for number, mistake in mistakes(session):
+        labels, box = session.project.labels[number].numbered(session.project.classes), np.array(mistake.label.box)
+        assert iou(labels.xyxy, box).max(initial=0) < 0.2
+
+
+def test_a_label_that_the_model_names_otherwise_is_doubted_until_it_is_checked(scenes):
+    path, model = str(scenes / "drawn_0.jpg"), load()
+    found = model(read_photo(path))[0]
+    (label,) = box_labels(Boxes.of(found.xyxy.clip(0, 1), 1 - found.classes))
+    for labels, expected in ((label, found.classes.tolist()), (BoxLabel(label.id, label.box, label.class_id), [])):
+        asked = find_mistakes(path, PhotoLabels((labels,)), Classes.of(model.names), model)
+        assert [one.looks_like for one in asked if one.label.id == label.id] == expected
+
+
+def test_no_model_has_a_say_in_held_out_photos(scenes, monkeypatch):
+    shutil.copytree(scenes, "set")
+    session, asked = opened("set", names=()), {}
+    monkeypatch.setattr(
+        "bindweed_cli.labelling.mistakes.find_mistakes", lambda path, *rest: asked.update({path: rest[-1]}) or []
+    )
+    mistakes(session)
+    assert (
+        {path for path, model in asked.items() if not model} == set(map(str, Path("out/valid").glob("*.jpg"))) != set()
+    )
 
 
 def test_the_score_is_maps_own_on_held_out_ground_that_was_never_trained_on(bindweed, photos, scenes):
-    session = opened(photos)
-    project, truth = session.project, Reader().load([scenes])
+    project, truth = opened(photos, names=load().names).project, Reader().load([scenes])
+    copied, *clean = filter(project.is_held_out, range(12))
+    PIL.Image.open(project.path(0)).crop((12, 0, 288, 192)).save(project.path(copied))
+    with_bundled_model("out")
+    session = Session(project)
     by_name = {Path(one.path).name: truth.labels.of_photo(index) for index, one in enumerate(truth.photos)}
-    for number, source in enumerate(project.sources):
-        labels = by_name[source.name.replace(" é", "_")]
-        rows = zip(boxes_in(labels), labels.classes.tolist(), strict=True)
-        session.answer([Answer(number, str(box), box, class_id) for box, class_id in rows], finish=number)
-    copied, *clean = [source for source in project.sources if source.is_held_out]
-    taught = [project.sources[number] for number in Lesson(project, {}).sheets]
-    assert (len(clean), len(taught)) == (2, 9)
-    PIL.Image.open(taught[0].path).crop((12, 0, 288, 192)).save(copied.path)
-    model = write(project.work_folder / "round/best.onnx", (ROOT / "weights/beet.onnx").read_bytes())
-    session.teacher.rounds.append(Round(1, "round", 40, 9, 0, frozenset(source.key for source in taught)))
-    assert session.examiner.examine() and not session.examiner.examine()
-    listing = write("held.txt", "".join(f"out/{source.name}\n" for source in clean))
-    names = write("two.names", (ROOT / "weights/beet.names").read_text())
-    expected = bindweed.json("map", "--gt", listing, "--names", names, "--model", model)["map"]
-    progress = session.examiner.progress
-    assert (progress.photos, progress.overlapping) == (2, 1)
-    assert progress.curve == ((40, pytest.approx(expected)),) and expected > 0
+    for number, one in enumerate(project.photos):
+        finish(
+            session,
+            number,
+            *((label.box, label.class_id) for label in box_labels(by_name[one.name.replace(" é", "_")])),
+        )
+    assert session.update_score() and not session.update_score()
+    listing = write("out/held.txt", "".join(f"{project.copies[number]}\n" for number in clean))
+    expected = bindweed.json("map", "--gt", listing, "--model", "out/model")["map"]
+    assert (session.score.photos, session.score.left_out) == (2, 1)
+    assert session.score.map50 == pytest.approx(expected) and expected > 0
 
 
-def test_a_round_takes_only_the_users_boxes_as_plants_and_no_unlabelled_green_as_soil(photos, monkeypatch):
-    session, sets = drafted(opened(photos)), []
-    missed, *others = views.photo(session, 0)["boxes"]
-    session.answer([Answer(0, one["id"], one["box"], 1) for one in others])
-    session.answer([Answer(0, one.id, one.box, NOT_A_PLANT) for one in session.drafter.questions(0)])
-    session.answer([Answer(2, "a", BOX, 0)], finish=2)
+@pytest.mark.slow
+def test_points_make_a_model_that_knows_its_crop_and_its_new_names(bindweed, photos, scenes):
+    pytest.importorskip("torch")
+    session = opened(photos, "my field", steps=2)
+    project = session.project
+    project.start_with(crops=["beet"])
+    session.prepare_teacher()
+    for number, one in enumerate(project.photos):
+        truth = Reader().load([scenes / one.name.replace(" é", "_")]).labels
+        if project.is_held_out(number):
+            finish(session, number, *((label.box, label.class_id) for label in box_labels(truth)))
+            continue
+        for (x, y), class_id in zip(truth.cxcywh[:, :2].tolist(), truth.classes.tolist(), strict=True):
+            session.change(Change(number, point=PointLabel(x, y, class_id)))
+    session.trainer.progress = 0
+    assert session.train_if_asked() and not views.model(session)["is_outdated"]
+    record = load("my field/model").record
+    assert (record.names, record.crops, len(set(record.trained_on) - set(load().record.trained_on))) == (NAMES, (0,), 9)
+    with session:
+        project.set_classes([PlantClass(0, "rübe", False), PlantClass(1, "vine", True)])
+    for file in ("best.onnx", "best.cfg"):
+        record = load(f"my field/model/{file}").record
+        assert (record.names, record.crops) == (("rübe", "vine"), (1,))
+    count, train = (shlex.split(command)[1:] for command in session.commands.values())
+    assert len(bindweed.json(*count)["photos"]) == 12
+    assert "validating on 3," in bindweed(*train, "--steps", 1).stderr
+    assert load("final_model").record.crops == (1,)
 
-    def train(teacher, arguments):
-        sets.append(Reader().load(arguments[:1]))
-        raise BindweedError("seen")
 
-    monkeypatch.setattr(Teacher, "_train", train)
-    with pytest.raises(BindweedError, match="seen"):
-        session.teach()
-    assert len(sets[0].photos) == 2
-    named, finished = (sets[0].labels.of_photo(index) for index in range(2))
-    np.testing.assert_allclose(named[~named.crowd].xyxy, [one["box"] for one in others], atol=1e-5)
-    assert iou(named[named.crowd].xyxy, np.array(missed["box"])).max() > 0.99
-    assert finished.crowd.tolist() == [False]
-
-
-def test_a_users_own_model_makes_the_first_drafts_and_is_trained_on(photos):
+@pytest.mark.slow
+def test_training_carries_on_from_a_users_own_model(photos):
     pytest.importorskip("torch")
     cfg = write("mine.cfg", (ROOT / "weights/beet.cfg").read_text().replace("=512", "=288"))
-    shutil.copy(ROOT / "weights/beet.weights", "mine.weights")
-    write("mine.names", "vine\nbeet\n")
-    session = drafted(Session(Project(photos, Path("out"), NAMES), str(cfg), steps=2))
-    found, drafts = load(cfg)(read_photo(session.project.sources[0].path))[0], views.photo(session, 0)["boxes"]
-    (draft,) = (one for one in drafts if iou(np.array(one["box"]), found.xyxy[0]) > 0.9)
-    assert draft["class_id"] == 1 - found.classes[0]  # matched by name
-    session.answer([Answer(0, one["id"], one["box"], one["class_id"]) for one in drafts], finish=0)
-    session.teach()
-    assert (load("out/model").names, load("out/model").record.size) == (NAMES, (288, 288))
-    trained = load("out/model")(read_photo(session.project.sources[0].path), 0.05)
-    assert trained.classes[iou(trained.xyxy, found.xyxy[0]).argmax()] == draft["class_id"]
-
-
-def test_a_round_is_due_for_new_labels_and_a_failed_one_leaves_the_last_model(photos):
-    session = opened(photos)
-    teacher, plants = session.teacher, [Answer(0, str(number), BOX, 0) for number in range(8)]
-    session.answer(plants[1:], finish=0)
-    assert not teacher.has_more_to_learn(Lesson(session.project, {}))
-    session.answer(plants[:1])
-    lesson = Lesson(session.project, {})
-    assert teacher.has_more_to_learn(lesson)
-    model = write(session.project.work_folder / "round-1/best.onnx", "a model")
-    teacher.rounds.append(Round(1, "round-1", 8, 1, lesson.checksum, frozenset()))
-    assert not teacher.has_more_to_learn(lesson)
-    session.answer([Answer(0, "0", BOX, 1)])
-    assert teacher.has_more_to_learn(Lesson(session.project, {}))
-    teacher.stop()
-    with pytest.raises(BindweedError, match="killed"):
-        session.teach()
-    assert (list(session.project.work_folder.glob("round-*/*")), teacher.progress) == ([model], None)
+    shutil.copy(ROOT / "weights/beet.weights", "mine.weights"), write("mine.names", "vine\nbeet\n")
+    session = opened(photos, names=(), model=str(cfg), steps=2)
+    finish(session, 0, (BOX, 0))
+    session.wants_teacher, session.trainer.progress = False, 0
+    session.train_if_asked()
+    assert (load("out/model").names, load("out/model").record.size) == (("vine", "beet"), (288, 288))
 
 
 @pytest.mark.parametrize(
-    ("photos", "curve", "trend"),
+    ("crop", "weed", "answers", "advice"),
     [
-        (5, ((50, 0.4), (100, 0.5)), "rising"),
-        (5, ((20, 0.1), (50, 0.5), (100, 0.51)), "level"),
-        (5, ((90, 0.1), (100, 0.5)), "unknown"),
-        (4, ((50, 0.4), (100, 0.5)), "unknown"),
+        ((10, 10), (5, 5), 40, "unknown"),
+        ((30, 30), (9, 10), 40, "good"),
+        ((30, 30), (2, 2), 40, "unknown"),
+        ((30, 30), (7, 10), 40, "unknown"),
+        ((30, 30), (4, 10), 40, "teach more"),
+        ((30, 30), (4, 10), 80, "draw boxes"),
+        ((97, 97), (3, 3), 40, "too rare"),
     ],
 )
-def test_the_trend_needs_enough_photos_and_a_real_growth_in_labels(photos, curve, trend):
-    assert Progress(photos, 30, 0, curve).trend == trend
+def test_the_blind_check_says_stop_only_when_every_class_is_shown_to_be_good(crop, weed, answers, advice):
+    from scipy.stats import binomtest
+
+    from bindweed_cli.labelling.leaves import Share, verdict
+
+    shares = {number: Share(*one, *binomtest(*one).proportion_ci(0.9)) for number, one in enumerate((crop, weed))}
+    assert verdict(shares, 2, answers) == advice
 
 
-def test_a_turned_photo_is_upright_whole_close_up_and_under_a_click():
-    upright = np.full((600, 400, 3), (110, 90, 70), np.uint8)
+def test_a_turned_photo_is_upright_and_a_click_boxes_only_green():
+    upright = soil(np.random.default_rng(0), 400, 600).clip(0, 255).astype(np.uint8)
     cv2.ellipse(upright, (100, 450), (40, 60), 0, 0, 360, (60, 150, 50), -1)
-    exif, plant = PIL.Image.Exif(), (0.15, 0.65, 0.35, 0.85)
+    exif = PIL.Image.Exif()
     exif[0x0112] = 6
-    PIL.Image.fromarray(np.rot90(upright)).save("a.jpg", exif=exif)
-    pictures, nothing = Pictures(), Drafts((400, 600), Boxes.of(), Boxes.of(), Boxes.of(), (), 0)
-    whole, close_up = (
-        cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-        for data in (pictures.whole("a.jpg", 2048), pictures.close_up("a.jpg", plant))
-    )
-    assert np.abs(whole[..., ::-1] - upright.astype(int)).mean() < 2
-    assert close_up[len(close_up) // 2, len(close_up) // 2, 1] > 140 > close_up[0, 0, 1]
-    assert iou(np.array(pictures.plant_at("a.jpg", 0.27, 0.8, nothing, Sheet())), np.array(plant)) > 0.85
-    left, top, right, bottom = pictures.plant_at("a.jpg", 1, 0, nothing, Sheet())  # on bare soil, in a corner
-    assert 0.9 < left < right == 1 and 0 == top < bottom < 0.1
+    PIL.Image.fromarray(np.rot90(upright[..., ::-1])).save(write("in/a.jpg"), exif=exif, quality=95)
+    pictures = opened("in").pictures
+    assert np.abs(cv2.imdecode(np.frombuffer(pictures.jpeg(0, 2048), np.uint8), 1) - upright.astype(int)).mean() < 5
+    assert iou(np.array(pictures.plant_at(0, 0.27, 0.8)), np.array((0.15, 0.65, 0.35, 0.85))) > 0.85
+    assert pictures.plant_at(0, 1, 0) is None
 
 
-def test_a_close_up_is_square_and_holds_its_whole_box():
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        size, box = tuple(rng.integers(20, 7000, 2).tolist()), np.sort(rng.random((2, 2)), axis=0).ravel()
-        window = np.array(window_around(tuple(box), size))
-        assert ((box - window) * (1, 1, -1, -1) > -1e-9).all()
-        assert np.ptp((window[2:] - window[:2]) * size) < 1e-6
-
-
-def test_an_unreadable_photo_is_named_and_never_called_done():
-    write("in/broken.jpg", "text")
-    session = drafted(opened("in"))
-    assert "broken.jpg" in views.photo(session, 0)["failure"]
-    with pytest.raises(BindweedError, match=r"broken\.jpg"):
-        session.answer([], finish=0)
-
-
-def test_a_stored_journal_opens_whole_and_a_newer_one_is_refused():
+def test_folders_of_format_1_open_whole_and_a_newer_format_is_refused():
     shutil.copytree(ROOT / "tests/stored/label-1", "stored")
-    session = opened("stored/photos", "stored/out")
-    (sheet,) = session.project.sheets
-    assert (session.project.names, sheet.stage, len(sheet.plants)) == (NAMES, "done", 2)
-    assert (boxes_in(sheet.labels), sheet.labels.classes.tolist()) == ([BOX], [1])
-    assert session.teacher.rounds[0].seen == {session.project.sources[0].key}
-    assert session.project.undo().title == "finishing the photo"
-    session.project.close()
-    database = sqlite3.connect("stored/out/.labelling/journal.sqlite")
-    database.execute("PRAGMA user_version = 2")
-    database.close()
+    texts = {path.stem: path.read_text() for path in Path("stored/out").glob("drawn*.txt")}
+    for session in (opened("stored/photos", "stored/out", ()), opened("stored/photos", "stored/out", ())):
+        assert session.project.classes.names == NAMES
+        assert {path.stem: path.read_text() for path in Path("stored/out").glob("*/*.txt")} == texts
+        assert [one["box"] for one in views.photo(session, number_of(session, "drawn_0.jpg"))["boxes"]] == [
+            (0.5, 0.5, 0.9, 0.8)
+        ]
+        # drawn_3 was held out too, but its box was a model's.
+        assert [name for name, split in splits(session).items() if split == "valid"] == ["drawn_6.jpg"]
+    assert [len(part.photos) for part in Reader().train_and_valid(["stored/out"])] == [4, 1]
+    assert sqlite3.connect("stored/out/.labelling/journal.sqlite").execute("PRAGMA user_version").fetchone() == (2,)
+    write("stored/out/.labelling/state.json", json.dumps({"version": 3}))
     with pytest.raises(BindweedError, match="newer bindweed"):
         reopened(session)

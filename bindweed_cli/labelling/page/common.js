@@ -1,14 +1,20 @@
 // What every screen shares: the server, the newest status, and small parts. Text only ever enters as text nodes.
 
-export const NOT_A_PLANT = -1;
-// Okabe and Ito's colours without their green. Boxes carry their class's number too.
-const COLOURS = ["#56b4e9", "#ffa726", "#ee96cf", "#f0e442", "#ffffff", "#8f9bff", "#ff7a50"];
+export const SOIL = -1, UNSURE = -2;
+// What has been in view for less than this has not been seen, so the second half of a double tap changes nothing.
+export const SEEN_MS = 350;
+// None is a leaf's green or the soil's brown, and the first ones stay apart for colour-blind eyes.
+const COLOURS = ["#38a8ff", "#ff4fa8", "#ffe03d", "#ff8a1f", "#ffffff", "#a583ff", "#3ff0e0", "#ff3b30", "#ffc4b0"];
 
-export const shared = { status: null, shownHash: null, hasLostAction: false, onStatus() {}, onFailure() {} };
+export const shared = { status: null, screen: "", onStatus() {}, go() {} };
 export const $ = (selector) => document.querySelector(selector);
-export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count, noun, nouns = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : nouns}`;
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
-export const nameOf = (classId) => (classId === NOT_A_PLANT ? "not a plant" : shared.status.names[classId]);
+export const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);
+export const middle = ([left, top, right, bottom]) => [(left + right) / 2, (top + bottom) / 2];
+export const pictureOf = (number, side = 2560) => `photos/${number}/picture/${side}`;
+export const colourOf = (classId) => (classId < 0 ? "#a3abb2" : COLOURS[classId] ?? `hsl(${(classId * 137.5) % 360} 90% 70%)`);
+export const nameOf = (classId) => shared.status.classes.find((one) => one.id === classId)?.name ?? "not a plant";
 
 export function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -17,28 +23,51 @@ export function element(tag, properties, ...children) {
 }
 
 export function coloured(node, classId) {
-  node.style.setProperty("--colour", classId === NOT_A_PLANT ? "#a3abb2" : COLOURS[classId % COLOURS.length]);
+  node.style.setProperty("--colour", colourOf(classId));
   return node;
 }
 
-export function keyOf(classId, text = classId === NOT_A_PLANT ? "X" : classId + 1) {
-  return coloured(element("kbd", { className: "key" }, text), classId);
+export function keyOf(classId) {
+  const number = shared.status.classes.findIndex((one) => one.id === classId) + 1;
+  return coloured(element("kbd", { className: "key" }, { [SOIL]: "X", [UNSURE]: "S" }[classId] ?? (number || "")), classId);
 }
 
-export function boxOf([left, top, right, bottom], classId, isDraft) {
-  const node = coloured(element("div", { className: isDraft ? "box draft" : "box" }), classId);
+// A box, or a ring or dot if its corners are the same.
+export function markOf([left, top, right, bottom], className, classId = SOIL) {
+  const node = coloured(element("div", { className }), classId);
   node.style.inset = [top, 1 - right, 1 - bottom, left].map((side) => `${100 * side}%`).join(" ");
-  node.classList.toggle("at-top", top < 0.02);
   return node;
 }
 
-// A new address is only followed a moment later. Until then, what was loading must not put the old one back.
-export const isLeaving = () => location.hash !== shared.shownHash;
+export function setPrompt(title, note) {
+  $("#prompt h1").textContent = title;
+  $("#prompt p").textContent = note;
+}
 
-export function setFooter(hint, action) {
-  $("#hint").textContent = hint;
-  $("#accept").hidden = !action;
-  $("#accept span").textContent = action ?? "";
+// Each row is a class id, its words and its count.
+export function setButtons(rows, onclick) {
+  const buttons = rows.map(([classId, words, count]) => {
+    const parts = [keyOf(classId), element("span", { className: "spring" }, words), element("span", { className: "dim" }, count || "")];
+    return coloured(element("button", { value: classId, onclick: () => onclick(classId) }, ...parts), classId);
+  });
+  // Buttons that stay the same stay in place, so that a press which has begun on one is not lost.
+  const old = [...$("#classes").children], texts = (some) => some.map((one) => one.value + one.textContent).join();
+  if (texts(old) !== texts(buttons)) $("#classes").replaceChildren(...buttons);
+  else old.forEach((button, index) => (button.onclick = buttons[index].onclick));
+}
+
+export async function loaded(src) {
+  const image = element("img", { src, alt: "", draggable: false });
+  return image.decode().then(() => image, () => null);
+}
+
+// Of the tasks that one such function has begun, only the last is current, and only on the screen where it began.
+export function tasks() {
+  let last = 0;
+  return () => {
+    const own = ++last, { screen } = shared;
+    return () => own === last && screen === shared.screen;
+  };
 }
 
 // No fault of the page's: the server has stopped, or has refused.
@@ -55,16 +84,17 @@ async function call(path, options) {
 }
 
 // Actions reach the server one at a time and in order, and readings wait for them.
-let saving = Promise.resolve();
-let unsaved = 0;
+let saving = Promise.resolve(), unsaved = 0;
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 
 export function send(path, body = null) {
   unsaved += 1;
   const sent = saving.then(async () => {
-    const answer = await call(path, { method: "POST", body: JSON.stringify(body) });
-    const hasOtherTabActed = answer.status.revision > shared.status.revision + 1;
-    shared.onStatus(hasOtherTabActed ? { ...answer.status, revision: null } : answer.status);
+    const answer = await call(path, { method: "POST", body: JSON.stringify(body) }).catch((error) => {
+      shared.status.revision = null;  // so that the next status shows what is really saved
+      throw path === "change" ? new ServerError(`Your last action was not saved. ${error.message}`) : error;
+    });
+    shared.onStatus(answer.status);
     return answer;
   });
   saving = sent.catch(() => {}).then(() => (unsaved -= 1));
@@ -79,11 +109,4 @@ export async function read(path) {
     answer = await call(path);
   }
   return answer;
-}
-
-export function save(answers, finish = null) {
-  return send("answers", { answers, finish }).catch((error) => {
-    shared.hasLostAction = true;
-    shared.onFailure(`Your last action was not saved. ${error.message}`);
-  });
 }

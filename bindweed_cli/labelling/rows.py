@@ -1,33 +1,17 @@
-"""Plants without a model: clumps of vegetation, and the crop rows that they stand in."""
+"""Finding straight crop rows in a photo's vegetation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bindweed_cli.core.boxes import Boxes, Floats, Ints, corners_from_top_left
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints
 from bindweed_cli.imaging.images import shrunk, size_of
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import Mask
 
-CROP, WEED = 0, 1
-_LEAF_GAP = 0.012  # of the photo's longer side: green this close together is one plant
-_LEAST_AREA = 0.00012  # of the photo
-_SLACK = 0.008  # people draw boxes a little loose
 _ROW_SIDE, _ROW_CONTRAST, _ON_ROW = 96, 0.8, 0.25
-
-
-def clumps(vegetation: Mask) -> Boxes:
-    """Box each clump of vegetation, as a weed."""
-    size = np.array(size_of(vegetation))
-    reach = max(1, round(_LEAF_GAP * size.max()))
-    joined = cv2.dilate(vegetation, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2))
-    count, parts, statistics, _ = cv2.connectedComponentsWithStats(joined)
-    is_plant = np.bincount(parts[vegetation > 0], minlength=count) >= _LEAST_AREA * vegetation.size
-    inward = (reach - _SLACK * size.max()) * np.array([1, 1, -1, -1])
-    xyxy = (corners_from_top_left(statistics[is_plant, :4].astype(np.float64)) + inward) / np.tile(size, 2)
-    return Boxes.of(xyxy, np.full(len(xyxy), WEED)).clipped()
 
 
 @dataclass(frozen=True)
@@ -38,10 +22,10 @@ class Rows:
     across: Floats  # a unit vector
     cover: Floats
 
-    def classed(self, boxes: Boxes) -> Boxes:
-        """Call plants on a row crop, and the others weeds."""
+    def hold(self, boxes: Boxes) -> Flags:
+        """Tell which plants stand on a row."""
         cover = self.cover.take(_lines(boxes.cxcywh[:, :2] * self.size, self.across), mode="clip")
-        return replace(boxes, classes=np.where(cover > _ON_ROW * self.cover.max(), CROP, WEED))
+        return cover > _ON_ROW * self.cover.max()
 
 
 def find_rows(vegetation: Mask) -> Rows | None:
