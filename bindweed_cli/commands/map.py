@@ -6,7 +6,7 @@ import click
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
 from bindweed_cli.commands.map_output import Thresholds, print_document, print_tables
-from bindweed_cli.core.names import class_numbers
+from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.evaluation.evaluating import Rules, evaluate_model, evaluate_predictions, read_as_written
@@ -24,26 +24,15 @@ if TYPE_CHECKING:
 @click.option("--pred", type=options.PATH, help="A folder as `detect` writes it, Darknet's JSON, or COCO results.")
 @click.option("--model", help="Run this model on the photos, in place of --pred.")
 @options.weights
-@click.option("--iou", type=options.FRACTION, help="A hit overlaps its label by more than this.  [default: 0.5]")
+@click.option("--iou", type=options.FRACTION, help="A match needs more overlap than this.  [default: 0.5]")
 @click.option("--protocol", type=click.Choice(["voc", "darknet", "coco"]), default="voc")
-@click.option(
-    "--points",
-    type=click.Choice(["0", "11", "101"]),
-    help="Recall levels; 0 is the whole curve.  [default: 0; 101 for coco]",
-)
+@click.option("--points", type=click.Choice(["0", "11", "101"]), help="Recall levels.  [default: 0, all; coco: 101]")
 @click.option("--thresh", type=options.FRACTION, help="For precision and recall.  [default: the best F1's]")
-@click.option(
-    "--pred-format", type=click.Choice(list(FORMS)), help="The columns of text predictions, if they are unclear."
-)
+@click.option("--pred-format", type=click.Choice(list(FORMS)), help="The order of columns in text predictions.")
 @click.option("--report", type=options.PATH, metavar="DIR", help="Write an HTML report and the PR curves here.")
-@click.option(
-    "--spray",
-    is_flag=False,
-    flag_value="weed",
-    metavar="[CLASS]",
-    help="Add what spraying this class (weed) would achieve.",
-)
+@click.option("--spray", is_flag=False, flag_value="", metavar="[CLASS]", help="Add what spraying the weeds achieves.")
 @click.option("--leaves", is_flag=True, help="With --spray: the herbicide saved by opening for leaves, not boxes.")
+@options.crop
 @options.tile
 @options.reader
 @options.device
@@ -62,6 +51,7 @@ def command(
     report: Path | None,
     spray: str | None,
     leaves: bool,
+    crops: tuple[str, ...],
     tile: int | None,
     reader: Reader,
     device: "Device",
@@ -79,7 +69,7 @@ def command(
         raise click.UsageError("Give either --pred or --model.")
     if protocol == "coco" and iou not in (None, 0.5):
         raise click.UsageError("The coco protocol sets its own IoU thresholds. Leave out --iou.")
-    if leaves and not (spray and model):
+    if leaves and (spray is None or not model):
         raise click.UsageError("--leaves needs --spray and --model.")
     rules = Rules(protocol, 0.5 if iou is None else iou, int(points) if points else None)
     labelled = read_as_written(gt, reader, rules)
@@ -88,29 +78,25 @@ def command(
     else:
         from bindweed_cli.core.parallel import threads_for
         from bindweed_cli.detect.detector import load
-        from bindweed_cli.detect.tiles import tiled
 
-        detector = load(model, weights, device=device, threads=threads_for(len(labelled.photos)))
-        result = evaluate_model(tiled(detector, tile), labelled, reader.class_map, rules)
-    scores, truth = result.scores, result.truth
-    if thresh is None:
-        best = scores.overall.best_threshold()
-        thresholds = Thresholds(best, best if result.model_threshold is None else result.model_threshold)
-    else:
-        thresholds = Thresholds(thresh, thresh)
-    coverage = []
-    if spray:
-        coverage = spray_coverage(
-            truth.labels, scores.detections, len(truth.photos), class_numbers([spray], result.names)
-        )
-    savings = []
-    if spray and leaves:
+        detector = load(model, weights, tile=tile, device=device, threads=threads_for(len(labelled.photos)))
+        result = evaluate_model(detector, labelled, reader.class_map, rules)
+    scores, truth, own = result.scores, result.truth, result.model_threshold
+    best = scores.overall.best_threshold()
+    thresholds = Thresholds(best, best if own is None else own) if thresh is None else Thresholds(thresh, thresh)
+    coverage, savings = [], []
+    if spray is not None:
+        weeds = result.weeds([spray] if spray else [], crops, reader.class_map)
+        coverage = spray_coverage(truth.labels, scores.detections, len(truth.photos), weeds)
+    if leaves:
         from bindweed_cli.spray.savings import leaf_savings
 
-        savings = leaf_savings(tiled(detector, tile), truth, class_numbers([spray], result.names), thresholds.counts)
+        if tuple(reader.class_map.get(name, name) for name in detector.names) != result.names[: len(detector.names)]:
+            raise BindweedError(f"--leaves needs the model's classes in the order of {gt}: {some_of(result.names, 8)}.")
+        savings = leaf_savings(detector, truth, weeds, thresholds.counts)
     if report:
         from bindweed_cli.reports.scores import write_report  # matplotlib is slow to import
 
-        write_report(scores, truth, thresholds.rates, OutputFolder(report, "map"), seed)
+        write_report(scores, truth, result.headline, thresholds.rates, OutputFolder(report, "map"), seed)
         tell(f"Wrote {report / REPORT}.")
     (print_document if as_json else print_tables)(result, thresholds, coverage, savings)

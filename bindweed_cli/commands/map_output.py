@@ -31,6 +31,9 @@ def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Co
         "iou": scores.iou,
         "points": scores.points,
         "photos": len(result.truth.photos),
+        "min_score": result.min_score,
+        "learned_photos": result.learned_photos,
+        "training_split": result.on_training_split,
         "photos_with_masks": result.masks.photos if result.masks else 0,
         "threshold": thresholds.rates,
         "best_threshold": scores.overall.best_threshold(),
@@ -47,28 +50,21 @@ def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Co
 
 
 def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage], savings: list[Saving]) -> None:
-    _print_scores(result.scores, len(result.truth.photos), thresholds.rates)
+    _print_scores(result.scores, result.headline, thresholds.rates)
     _print_amounts(result, thresholds.counts)
     if coverage:
         click.echo("\nWeeds covered / ground sprayed:")
-        cells = [
-            [f"{one.weeds_covered:.0%} / {one.ground_sprayed:4.0%}" for one in coverage if one.threshold == at]
-            for at in THRESHOLDS
-        ]
-        print_table(
-            ["threshold", *(plural(count, "nozzle") for count in NOZZLES)],
-            [(f"{at:g}", *row) for at, row in zip(THRESHOLDS, cells, strict=True)],
-        )
+        rows = {at: [f"{at:g}"] for at in THRESHOLDS}
+        for one in coverage:
+            rows[one.threshold].append(f"{one.weeds_covered:.0%} / {one.ground_sprayed:4.0%}")
+        print_table(["threshold", *(plural(count, "nozzle") for count in NOZZLES)], rows.values())
     if savings:
         click.echo(f"\nLeaves above score {thresholds.counts:g}, against boxes that cover as many weeds:")
-        print_table(
-            ["nozzles", "weeds covered", "ground, boxes", "ground, leaves", "saved"],
-            [(one.nozzles, *(f"{share:.1%}" for share in one[1:])) for one in savings],
-            text_columns=0,
-        )
+        header = ["nozzles", "weeds covered", "ground, boxes", "ground, leaves", "saved"]
+        print_table(header, [(one.nozzles, *(f"{share:.1%}" for share in one[1:])) for one in savings], text_columns=0)
 
 
-def _print_scores(scores: Scores, photos: int, threshold: float) -> None:
+def _print_scores(scores: Scores, headline: str, threshold: float) -> None:
     rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
     table = [(name, curve.labels, ap, *_rates(curve, threshold).values()) for name, ap, curve in rows]
     print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
@@ -77,11 +73,8 @@ def _print_scores(scores: Scores, photos: int, threshold: float) -> None:
         header = [key.upper().replace("_", " ") for key in scores.coco]
         print_table(header, [list(scores.coco.values())], text_columns=0)
     best = scores.overall.best_threshold()
-    click.echo(f"\n{scores.title} {scores.map:.4f} on {plural(photos, 'photo')}. {scores.method}.")
-    click.echo(
-        f"Precision and recall are above score {threshold:.3f}"
-        + (", which has the best F1." if threshold == best else f"; the best F1 is at {best:.3f}.")
-    )
+    about_best = ", which has the best F1" if threshold == best else f"; the best F1 is at {best:.3f}"
+    click.echo(f"\n{headline}\n{scores.method}. Precision and recall are above score {threshold:.3f}{about_best}.")
 
 
 def _print_amounts(result: Evaluation, threshold: float) -> None:
@@ -100,8 +93,8 @@ def _print_amounts(result: Evaluation, threshold: float) -> None:
         columns["cover error"] = [f"{100 * error:.2f}" for error in amounts["cover_error"]]
         columns["cover bias"] = [f"{100 * bias:+.2f}" for bias in amounts["cover_bias"]]
     print_table(list(columns), zip(*columns.values(), strict=True))
-    cover = f", and cover's are in percentage points on {plural(result.masks.photos, 'photo')}" if result.masks else ""
-    click.echo(f"Errors are means per photo{cover}.")
+    cover = f" Cover is in percentage points, on {plural(result.masks.photos, 'photo')}." if result.masks else ""
+    click.echo(f"Error is the mean absolute error per photo, and bias is the mean of found minus true.{cover}")
 
 
 def _rates(curve: Curve, threshold: float) -> dict[str, float]:
@@ -114,9 +107,6 @@ def _amounts(result: Evaluation, threshold: float) -> dict[str, list[Any]]:
     counts, masks = result.count_errors(threshold), result.masks
     amounts = {"count_error": counts.error.tolist(), "count_bias": counts.bias.tolist()}
     if masks:
-        amounts |= {
-            "mask_iou": masks.iou,
-            "cover_error": masks.cover.error.tolist(),
-            "cover_bias": masks.cover.bias.tolist(),
-        }
+        amounts["mask_iou"] = masks.iou
+        amounts |= {"cover_error": masks.cover.error.tolist(), "cover_bias": masks.cover.bias.tolist()}
     return amounts

@@ -55,9 +55,7 @@ def precision_recall_chart(classes: Sequence[ClassScore], iou: float) -> bytes:
         every = len(one.curve.hits) // _MOST_POINTS + 1
         lines += axes.plot(one.curve.recall[::every], one.curve.precision[::every])
     add_legend(axes, lines, [f"{one.name}: AP {one.ap:.3f}" for one in scored])
-    axes.set(
-        xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision", title=f"Precision and recall at IoU {iou:g}"
-    )
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision", title=f"At IoU {iou:g}")
     return png(figure)
 
 

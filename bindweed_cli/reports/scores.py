@@ -18,24 +18,22 @@ CHART = "pr_curves.png"
 _WORST_PHOTOS, _PICTURE_SIDE = 6, 640
 
 
-def write_report(scores: Scores, dataset: Dataset, threshold: float, out: OutputFolder, seed: int) -> None:
+def write_report(scores: Scores, truth: Dataset, headline: str, threshold: float, out: OutputFolder, seed: int) -> None:
     out.claim([CHART, REPORT])
     chart = precision_recall_chart(scores.classes, scores.iou)
-    tallies = [one.curve.at(threshold) for one in scores.classes]
+    tallies = [(one, one.curve.at(threshold)) for one in scores.classes]
     page = render(
         "scores.html",
         scores=scores,
-        dataset=dataset,
+        source=truth.source,
+        headline=headline,
         threshold=threshold,
-        interval=bootstrap_interval(scores, len(dataset.photos), seed),
-        classes=[
-            (one.name, one.curve.labels, one.ap, tally.precision, tally.recall)
-            for one, tally in zip(scores.classes, tallies, strict=True)
-        ],
+        interval=bootstrap_interval(scores, len(truth.photos), seed),
+        classes=[(one.name, one.curve.labels, one.ap, at.precision, at.recall) for one, at in tallies],
         chart=chart,
         errors=[(f"{kind}: {ERRORS[kind]}", *lost) for kind, lost in lost_ap(scores).items()],
         confusion=_confusion_rows(scores, threshold),
-        worst=_worst_photos(scores, dataset, threshold),
+        worst=_worst_photos(scores, truth, threshold),
     )
     out.write(CHART, chart)
     out.write(REPORT, page)
@@ -48,14 +46,14 @@ def _confusion_rows(scores: Scores, threshold: float) -> list[list[object]]:
     return [["", *(names[one] for one in shown)], *([names[one], *matrix[one, shown]] for one in shown)]
 
 
-def _worst_photos(scores: Scores, dataset: Dataset, threshold: float) -> Iterator[tuple[str, bytes, bytes]]:
+def _worst_photos(scores: Scores, truth: Dataset, threshold: float) -> Iterator[tuple[str, bytes, bytes]]:
     """Yield a caption, the labels and the detections for the photos with most errors."""
-    false_alarms, misses = errors_by_photo(scores, len(dataset.photos), threshold)
-    errors = false_alarms + misses
+    wrong, misses = errors_by_photo(scores, len(truth.photos), threshold)
+    errors = wrong + misses
     names, found = tuple(one.name for one in scores.classes), scores.detections
     for index in np.argsort(-errors, kind="stable")[: min(_WORST_PHOTOS, np.count_nonzero(errors))]:
-        path = dataset.photos[index].path
-        caption = f"{path}: {plural(false_alarms[index], 'false alarm')}, {plural(misses[index], 'miss')}"
+        path = truth.photos[index].path
+        caption = f"{path}: {plural(wrong[index], 'false positive')}, {plural(misses[index], 'miss')}"
         try:
             image = read_small(path, _PICTURE_SIDE)
         except BindweedError:

@@ -1,6 +1,6 @@
 """How far counts, pixels and cover are from the labels'."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from bindweed_cli.datasets.dataset import UNKNOWN, Annotations
 class Errors(NamedTuple):
     """Means over photos, for each class."""
 
-    error: Floats  # without its sign
-    bias: Floats  # found less true
+    error: Floats  # mean absolute error
+    bias: Floats  # mean of found minus true
 
 
 class MaskScores(NamedTuple):
@@ -27,8 +27,8 @@ def count_errors(labels: Annotations, found: Annotations, photos: int, classes: 
     # Only the pairs of photo and class that occur are counted, since both may run to thousands.
     keys = np.concatenate([boxes.photos * classes + boxes.classes for boxes in (found, labels)])
     pairs, pair_of = np.unique(keys, return_inverse=True)
-    surplus = np.bincount(pair_of, np.repeat([1, -1], [len(found), len(labels)]), len(pairs))
-    return Errors(*(np.bincount(pairs % classes, one, classes) / photos for one in (np.abs(surplus), surplus)))
+    difference = np.bincount(pair_of, np.repeat([1, -1], [len(found), len(labels)]), len(pairs))
+    return Errors(*(np.bincount(pairs % classes, one, classes) / photos for one in (np.abs(difference), difference)))
 
 
 def pixel_counts(truth: NDArray[Any], found: NDArray[Any], renumbering: Ints, classes: int) -> Ints:
@@ -43,14 +43,14 @@ def pixel_counts(truth: NDArray[Any], found: NDArray[Any], renumbering: Ints, cl
     return counts
 
 
-def score_masks(per_photo: Sequence[Ints]) -> MaskScores:
-    """Take one or more photos' `pixel_counts`."""
+def score_masks(pixels: Iterable[Ints | None]) -> MaskScores | None:
+    """Take each photo's `pixel_counts`, or None for a photo without a mask."""
+    per_photo = [counts for counts in pixels if counts is not None]
+    if not per_photo:
+        return None
     true, found, shared = np.moveaxis(np.array(per_photo), 1, 0)
     unions = (true + found - shared).sum(axis=0)
-    iou = [
-        both / union if union else None
-        for both, union in zip(shared.sum(axis=0).tolist(), unions.tolist(), strict=True)
-    ]
+    iou = [float(both / union) if union else None for both, union in zip(shared.sum(axis=0), unions, strict=True)]
     known = np.maximum(1, true.sum(axis=1, keepdims=True))
-    surplus = ((found - true) / known)[:, 1:]
-    return MaskScores(len(per_photo), iou[1:], Errors(np.abs(surplus).mean(axis=0), surplus.mean(axis=0)))
+    difference = ((found - true) / known)[:, 1:]
+    return MaskScores(len(per_photo), iou[1:], Errors(np.abs(difference).mean(axis=0), difference.mean(axis=0)))

@@ -1,12 +1,11 @@
-"""COCO's protocol: AP over ten IoU thresholds and by object size, with no cap on detections."""
+"""COCO's protocol: AP over ten IoU thresholds and by object size, with no limit on detections per photo."""
 
 import numpy as np
 
 from bindweed_cli.core.boxes import Flags, Floats, area
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.datasets.pairs import NO_LABEL, overlapping_pairs
-from bindweed_cli.scoring.average_precision import average_precision
-from bindweed_cli.scoring.matching import Matches, match_greedily
+from bindweed_cli.scoring.matching import Matches, average_precision, match_greedily
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10).round(10)
 SIZES = {"all": (0, np.inf), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
@@ -42,11 +41,11 @@ def coco_table(
             table[size, :, class_id] = [
                 average_precision(rank[hit], count, points) for rank, hit in zip(ranks, hits, strict=True)
             ]
-    tied = np.full(len(detections), NO_LABEL)
-    tied[paired] = won[0, 0]
-    overlaps = pairs.where(tied[pairs.detections] == pairs.labels).best(len(detections))[1]
-    dropped = ignored_or_none[0, tied]
-    return table, Matches(tied, overlaps, (tied != NO_LABEL) & ~dropped, dropped)
+    matched = np.full(len(detections), NO_LABEL)
+    matched[paired] = won[0, 0]
+    overlaps = pairs.where(matched[pairs.detections] == pairs.labels).best(len(detections))[1]
+    dropped = ignored_or_none[0, matched]
+    return table, Matches(matched, overlaps, (matched != NO_LABEL) & ~dropped, dropped)
 
 
 def _outside_sizes(boxes: Annotations, photo_areas: Floats) -> Flags:

@@ -12,7 +12,7 @@ from bindweed_cli.datasets.dataset import Annotations
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7)
 NOZZLES = (1, 2, 4, 8, 16)
 ROWS = 500
-COVERED = 0.5 - 1e-9  # of a weed
+COVERED = 0.5 - 1e-9  # the share of a weed that must be sprayed
 
 
 class Coverage(NamedTuple):

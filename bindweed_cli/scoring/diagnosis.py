@@ -4,8 +4,7 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Flags, Ints
 from bindweed_cli.datasets.pairs import NO_LABEL, overlapping_pairs
-from bindweed_cli.scoring.average_precision import average_precision
-from bindweed_cli.scoring.matching import first_to_reach
+from bindweed_cli.scoring.matching import average_precision, counted, first_to_reach
 from bindweed_cli.scoring.scores import Scores
 
 ERRORS = {
@@ -20,14 +19,14 @@ _RESAMPLINGS = 1000
 
 
 def lost_ap(scores: Scores) -> dict[str, tuple[int, float]]:
-    """Return, for each kind of error, how many there are and the mAP that mending only them would gain.
+    """Return, for each kind of error, how many there are and the mAP that fixing only them would gain.
 
     This follows TIDE (Bolya et al. 2020). The gains do not add up to 1 - mAP, since errors interact.
     """
     found, labels, hits = scores.detections, scores.labels, scores.matches.hits
-    wrong, counted = ~hits & ~scores.matches.ignored, ~(labels.difficult | labels.crowd)
+    wrong, wanted = ~hits & ~scores.matches.ignored, counted(labels)
     pairs = overlapping_pairs(found, labels, _NEAR, any_class=True)
-    pairs = pairs.where(counted[pairs.labels])
+    pairs = pairs.where(wanted[pairs.labels])
     same = found.classes[pairs.detections] == labels.classes[pairs.labels]
     (own, own_overlap), (other, other_overlap) = (pairs.where(rows).best(len(found)) for rows in (same, ~same))
     kinds = {"duplicate": wrong & (own_overlap > scores.iou)}
@@ -35,62 +34,50 @@ def lost_ap(scores: Scores) -> dict[str, tuple[int, float]]:
     kinds["position"] = wrong & ~kinds["duplicate"] & ~kinds["class"] & (own != NO_LABEL)
     kinds["background"] = wrong & ~np.any(list(kinds.values()), axis=0)
     targets = np.where(kinds["class"], other, np.where(kinds["position"], own, NO_LABEL))
-    unfound = counted.copy()
+    unfound = wanted.copy()
     unfound[scores.matches.labels[hits]] = False
     missed = unfound & ~np.isin(np.arange(len(labels)), targets)
 
-    def mean_ap(classes: Ints, right: Flags, kept: Flags, wanted: Flags) -> float:
-        counts = np.bincount(labels.classes[wanted], minlength=len(scores.classes))
-        present = np.unique(labels.classes[counted])
-        ranks = (np.flatnonzero(right[kept & (classes == one)]) + 1 for one in present)
-        return float(
-            np.mean(
-                [
-                    average_precision(rank, counts[one], scores.points) if counts[one] else 1
-                    for rank, one in zip(ranks, present, strict=True)
-                ]
-            )
-        )
+    def mean_ap(classes: Ints, right: Flags, kept: Flags, truth: Flags) -> float:
+        counts, aps = np.bincount(labels.classes[truth], minlength=len(scores.classes)), []
+        for one in np.unique(labels.classes[wanted]):
+            ranks = np.flatnonzero(right[kept & (classes == one)]) + 1
+            aps.append(average_precision(ranks, counts[one], scores.points) if counts[one] else 1)
+        return float(np.mean(aps))
 
-    base = mean_ap(found.classes, hits, hits | wrong, counted)
-    gains = {"miss": (int(missed.sum()), mean_ap(found.classes, hits, hits | wrong, counted & ~missed) - base)}
+    base = mean_ap(found.classes, hits, hits | wrong, wanted)
+    gains = {"miss": (int(missed.sum()), mean_ap(found.classes, hits, hits | wrong, wanted & ~missed) - base)}
     for kind, rows in kinds.items():
         # The best such box on each unfound object becomes its hit; the others go.
-        mendable = np.flatnonzero(rows & np.append(unfound, False)[targets])
-        mended = mendable[np.unique(targets[mendable], return_index=True)[1]]
+        fixable = np.flatnonzero(rows & np.append(unfound, False)[targets])
+        fixed = fixable[np.unique(targets[fixable], return_index=True)[1]]
         classes, right = found.classes.copy(), hits.copy()
-        classes[mended], right[mended] = labels.classes[targets[mended]], True
-        gains[kind] = int(rows.sum()), mean_ap(classes, right, right | (wrong & ~rows), counted) - base
+        classes[fixed], right[fixed] = labels.classes[targets[fixed]], True
+        gains[kind] = int(rows.sum()), mean_ap(classes, right, right | (wrong & ~rows), wanted) - base
     return {kind: gains[kind] for kind in ERRORS}
 
 
 def confusion(scores: Scores, threshold: float) -> Ints:
     """Count (labelled class, detected class) above a threshold. The last row and column are "none"."""
-    labels = scores.labels[~(scores.labels.difficult | scores.labels.crowd)]
+    labels = scores.labels[counted(scores.labels)]
     found = scores.detections[(scores.detections.scores > threshold) & ~scores.matches.ignored]
-    tied = overlapping_pairs(found, labels, scores.iou + 1e-10, any_class=True).best(len(found))[0]
+    matched = overlapping_pairs(found, labels, scores.iou + 1e-10, any_class=True).best(len(found))[0]
     none = len(scores.classes)
     matrix = np.zeros((none + 1, none + 1), np.int64)
-    np.add.at(
-        matrix, (np.append(labels.classes, none)[np.where(first_to_reach(tied), tied, NO_LABEL)], found.classes), 1
-    )
+    true_classes = np.append(labels.classes, none)[np.where(first_to_reach(matched), matched, NO_LABEL)]
+    np.add.at(matrix, (true_classes, found.classes), 1)
     matrix[:none, none] = np.bincount(labels.classes, minlength=none) - matrix[:none].sum(axis=1)
     return matrix
 
 
 def bootstrap_interval(scores: Scores, photos: int, seed: int = 0) -> tuple[float, float]:
     """Return the middle 95% of mAP, at one IoU, over sets of photos drawn with replacement."""
-    labels, counted = scores.labels[~(scores.labels.difficult | scores.labels.crowd)], ~scores.matches.ignored
+    labels, found = scores.labels[counted(scores.labels)], scores.detections
     classes = []
     for one in np.unique(labels.classes):
-        rows = counted & (scores.detections.classes == one)
-        classes.append(
-            (
-                labels.photos[labels.classes == one],
-                scores.detections.photos[rows],
-                np.flatnonzero(scores.matches.hits[rows]),
-            )
-        )
+        rows = ~scores.matches.ignored & (found.classes == one)
+        hits = np.flatnonzero(scores.matches.hits[rows])
+        classes.append((labels.photos[labels.classes == one], found.photos[rows], hits))
     rng, means = np.random.default_rng(seed), []
     for _ in range(_RESAMPLINGS):
         times = np.bincount(rng.integers(photos, size=photos), minlength=photos)
@@ -110,10 +97,9 @@ def bootstrap_interval(scores: Scores, photos: int, seed: int = 0) -> tuple[floa
 
 
 def errors_by_photo(scores: Scores, photos: int, threshold: float) -> tuple[Ints, Ints]:
-    """Return each photo's false alarms and misses above a threshold."""
+    """Return each photo's false positives and misses above a threshold."""
     found, labels, hits = scores.detections, scores.labels, scores.matches.hits
     kept = (found.scores > threshold) & ~scores.matches.ignored
-    wanted = np.bincount(labels.photos[~(labels.difficult | labels.crowd)], minlength=photos)
-    return np.bincount(found.photos[kept & ~hits], minlength=photos), wanted - np.bincount(
-        found.photos[kept & hits], minlength=photos
-    )
+    sides = labels.photos[counted(labels)], found.photos[kept & hits], found.photos[kept & ~hits]
+    wanted, right, wrong = (np.bincount(side, minlength=photos) for side in sides)
+    return wrong, wanted - right

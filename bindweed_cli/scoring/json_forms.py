@@ -10,13 +10,13 @@ from bindweed_cli.core.boxes import Boxes, corners_from_centres, corners_from_to
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_json
 from bindweed_cli.core.names import Names, are_numbered
-from bindweed_cli.datasets.coco import Category, Identifier, coco_key
 from bindweed_cli.datasets.dataset import Annotations, Dataset
+from bindweed_cli.datasets.formats.coco import Category, Identifier, coco_key
 from bindweed_cli.imaging.photo_files import stem_of
 from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named, report_strays
 
 
-class _Place(Struct, gc=False):
+class _Coordinates(Struct, gc=False):
     center_x: float
     center_y: float
     width: float
@@ -25,7 +25,7 @@ class _Place(Struct, gc=False):
 
 class _Object(Struct, gc=False):
     class_id: Category
-    relative_coordinates: _Place
+    relative_coordinates: _Coordinates
     confidence: float
     name: str = ""
 
@@ -58,9 +58,8 @@ def _from_darknet(frames: list[_Frame], truth: Dataset, path: Path) -> tuple[Ann
     if all(name not in ("", f"class_{index}") for index, name in given.items()) and not are_numbered(truth.names):
         # The file names only the classes that it found; the set's names stand for the others.
         others = (name for index, name in enumerate(truth.names) if index not in given)
-        names = (
-            truth.names if set(given.values()) <= set(truth.names) else tuple(dict.fromkeys([*given.values(), *others]))
-        )
+        is_known = set(given.values()) <= set(truth.names)
+        names = truth.names if is_known else tuple(dict.fromkeys([*given.values(), *others]))
         classes = [names.index(one.name) for one in objects]
     boxes = Boxes.of(corners_from_centres(cxcywh), classes, [one.confidence for one in objects])
     return Annotations.build(boxes, np.repeat(photos, [len(frame.objects) for frame in frames])), names
@@ -73,21 +72,14 @@ def _from_coco(results: list[_Result], truth: Dataset, path: Path) -> Annotation
         numbers |= {photo.coco_id: index for index, photo in enumerate(truth.photos) if photo.coco_id is not None}
     written = [one.image_id for one in results]
     owners = {identifier: numbers.get(coco_key(identifier), UNKNOWN) for identifier in dict.fromkeys(written)}
-    report_strays(
-        [f"image_id {identifier}" for identifier, owner in owners.items() if owner == UNKNOWN],
-        len(owners),
-        truth,
-        path,
-    )
+    strays = [f"image_id {identifier}" for identifier, owner in owners.items() if owner == UNKNOWN]
+    report_strays(strays, len(owners), truth, path)
     photos = np.fromiter(map(owners.__getitem__, written), np.int64, len(results))
     classes = [one.category_id for one in results]
     if truth.category_ids:
-        strange = set(classes) - set(truth.category_ids)
-        if strange:
-            raise BindweedError(
-                f"{path} has category_id {min(strange)}, but {truth.source} has "
-                f"{some_of(list(map(str, truth.category_ids)), 8)}."
-            )
+        if unknown := set(classes) - set(truth.category_ids):
+            known = some_of(list(map(str, truth.category_ids)), 8)
+            raise BindweedError(f"{path} has category_id {min(unknown)}, but {truth.source} has {known}.")
         by_id = {key: truth.names.index(name) for key, name in truth.category_ids.items()}
         classes = [by_id[key] for key in classes]
     xywh = np.fromiter(chain.from_iterable([one.bbox for one in results]), np.float64, 4 * len(results)).reshape(-1, 4)

@@ -1,4 +1,4 @@
-"""Which detection found which label: by VOC's and Darknet's rule, and by COCO's."""
+"""Matching detections to labels, by VOC's and Darknet's rule and by COCO's, and the AP of the result."""
 
 from typing import NamedTuple
 
@@ -17,32 +17,37 @@ def ranked(detections: Annotations) -> Annotations:
     return in_order[np.sort(levels * len(levels) + np.arange(len(levels))) % max(1, len(levels))]
 
 
+def counted(labels: Annotations) -> Flags:
+    """Mark the labels that must be found. A difficult or crowd label is neither found nor missed."""
+    return ~(labels.difficult | labels.crowd)
+
+
 class Matches(NamedTuple):
     """Per ranked detection."""
 
-    labels: Ints  # the label that it is tied to, or NO_LABEL
+    labels: Ints  # the label that it is matched to, or NO_LABEL
     overlaps: Floats
-    hits: Flags
-    ignored: Flags  # tied to a difficult or crowd label: neither right nor wrong
+    hits: Flags  # true positives
+    ignored: Flags  # matched to a difficult or crowd label: neither right nor wrong
 
 
-def match_best(detections: Annotations, labels: Annotations, threshold: float, *, plain_first: bool = False) -> Matches:
-    """Tie each ranked detection to its best label. The first to reach a label is the hit.
+def match_best(detections: Annotations, labels: Annotations, iou: float, *, difficult_last: bool) -> Matches:
+    """Match each ranked detection to its best label. The first to reach a label is the hit.
 
-    `plain_first` is Darknet's way with difficult labels: they take only detections that no other does.
+    With `difficult_last`, as in Darknet, a difficult label takes only detections that no other label does.
     """
-    pairs = overlapping_pairs(detections, labels, threshold)
-    pairs = pairs.where(pairs.overlaps > threshold)
-    last_resort = labels.crowd | (labels.difficult & plain_first)
-    tied, overlaps = pairs.best(len(detections), pairs.overlaps - last_resort[pairs.labels])
-    ignored = np.append(labels.difficult | labels.crowd, False)[tied]
-    return Matches(tied, overlaps, first_to_reach(tied) & ~ignored, ignored)
+    pairs = overlapping_pairs(detections, labels, iou)
+    pairs = pairs.where(pairs.overlaps > iou)
+    last_resort = labels.crowd | (labels.difficult & difficult_last)
+    matched, overlaps = pairs.best(len(detections), pairs.overlaps - last_resort[pairs.labels])
+    ignored = np.append(~counted(labels), False)[matched]
+    return Matches(matched, overlaps, first_to_reach(matched) & ~ignored, ignored)
 
 
-def first_to_reach(tied: Ints) -> Flags:
-    """Mark the first detection that is tied to each label."""
-    rows, is_first = np.flatnonzero(tied != NO_LABEL), np.zeros(len(tied), bool)
-    is_first[rows[np.unique(tied[rows], return_index=True)[1]]] = True
+def first_to_reach(matched: Ints) -> Flags:
+    """Mark the first detection that is matched to each label."""
+    rows, is_first = np.flatnonzero(matched != NO_LABEL), np.zeros(len(matched), bool)
+    is_first[rows[np.unique(matched[rows], return_index=True)[1]]] = True
     return is_first
 
 
@@ -67,12 +72,28 @@ def match_greedily(pairs: Pairs, labels: Annotations, thresholds: Floats, ignore
     for rows in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(turns[slots])) + 1) if len(slots) else ():
         candidates, count = pairs.labels[rows], len(rows)
         # Later pairs overlap more, and a counted label beats any ignored one.
-        merit = (np.arange(1, count + 1) + (count + 1) * ~ignored[:, candidates]).astype(np.int32)
+        priority = (np.arange(1, count + 1) + (count + 1) * ~ignored[:, candidates]).astype(np.int32)
         eligible = free[:, :, candidates] & (pairs.overlaps[rows] >= thresholds[:, None])
         starts = np.flatnonzero(np.diff(slots[rows], prepend=-1))
-        best = np.maximum.reduceat(merit[:, None] * eligible, starts, axis=2) % (count + 1)
+        best = np.maximum.reduceat(priority[:, None] * eligible, starts, axis=2) % (count + 1)
         setting, threshold, slot = np.nonzero(best)
         won = candidates[best[setting, threshold, slot] - 1]
         result[setting, threshold, slots[rows[starts[slot]]]] = won
         free[setting, threshold, won] = labels.crowd[won]
     return paired, result
+
+
+def average_precision(hit_ranks: Ints | Floats, labels: int, points: int = 0) -> float:
+    """Return AP from the ranks, counted from 1, at which the hits came.
+
+    With `points`, it is the mean over that many recall levels; with 0, the whole area.
+    """
+    if not len(hit_ranks) or not labels:
+        return 0.0
+    found = np.arange(1, len(hit_ranks) + 1)
+    envelope = np.maximum.accumulate((found / hit_ranks)[::-1])[::-1]
+    if not points:
+        return float(envelope.sum() / labels)
+    # linspace multiplies by a step, as Darknet and pycocotools do: level 3 of 11 is a hair above 0.3.
+    reached = np.searchsorted(found / labels, np.linspace(0, 1, points))
+    return float(np.append(envelope, 0)[reached].mean())

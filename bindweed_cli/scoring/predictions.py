@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,13 @@ import numpy as np
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.files import walk
-from bindweed_cli.core.names import Names, are_numbered, names_in, numbered
+from bindweed_cli.core.names import PREDICTED_NAMES, Names, are_numbered, names_in, numbered
 from bindweed_cli.datasets.classes import ClassMap, conformed, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.rows import read_rows
 from bindweed_cli.scoring.json_forms import read_json_predictions
 from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named
-from bindweed_cli.scoring.text_forms import boxes_in_any_form
+from bindweed_cli.scoring.text_forms import STANDARD, boxes_in_any_form
 
 
 def read_predictions(
@@ -27,9 +28,8 @@ def read_predictions(
     """
     if not path.exists():
         raise BindweedError(f"{path}: no such file or folder.")
-    boxes, names = (
-        read_json_predictions(path, truth) if path.suffix.lower() == ".json" else _from_text(path, truth, form)
-    )
+    is_json = path.suffix.lower() == ".json"
+    boxes, names = read_json_predictions(path, truth) if is_json else _from_text(path, truth, form)
     if not (np.isfinite(boxes.xyxy).all() and np.isfinite(boxes.scores).all()):
         raise BindweedError(f"{path} holds a box or a score that is not a number.")
     if len(boxes) and not 0 <= boxes.classes.min() <= boxes.classes.max() < limits.CLASSES:
@@ -40,9 +40,8 @@ def read_predictions(
     names = names or truth.names
     if highest >= len(names):
         raise BindweedError(f"{path} has class {highest}, beyond the {plural(len(names), 'name')}, which count from 0.")
-    return in_common_classes(
-        Dataset(str(path), names, truth.photos, boxes.where(boxes.photos != UNKNOWN)), truth, class_map
-    )
+    found = Dataset(str(path), names, truth.photos, boxes.where(boxes.photos != UNKNOWN))
+    return in_common_classes(found, truth, class_map)
 
 
 def in_common_classes(found: Dataset, truth: Dataset, class_map: ClassMap) -> tuple[Annotations, Names]:
@@ -60,14 +59,13 @@ def in_common_classes(found: Dataset, truth: Dataset, class_map: ClassMap) -> tu
 
 
 def _from_text(path: Path, truth: Dataset, form: str | None) -> tuple[Annotations, Names | None]:
-    files = (
-        [file for file in walk(path) if file.endswith(".txt") and os.path.basename(file) != "classes.txt"]
-        if path.is_dir()
-        else [str(path)]
-    )
+    files, names = [str(path)], None
+    if path.is_dir():
+        files = [file for file in walk(path) if file.endswith(".txt") and not file.endswith(os.sep + "classes.txt")]
+        names = names_in(path)
     photos = photos_named([file[:-4] for file in files], truth, path)
-    names = names_in(path) if path.is_dir() else None
-    rows = read_rows(
-        [file for file, photo in zip(files, photos, strict=True) if photo != UNKNOWN], names or truth.names
-    )
+    rows = read_rows(list(compress(files, photos != UNKNOWN)), names or truth.names)
+    if (path / PREDICTED_NAMES).exists():  # `detect` wrote this folder, so its form is known
+        form, scores = form or STANDARD, rows.starts[rows.counts == 6] + 5
+        rows.values[scores] = rows.values[scores].clip(max=1)  # earlier versions let INT8 scores pass 1
     return boxes_in_any_form(rows, photos[photos != UNKNOWN], truth, form), names

@@ -9,25 +9,23 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.scoring.average_precision import average_precision
 from bindweed_cli.scoring.coco import SIZES, coco_table
-from bindweed_cli.scoring.matching import Matches, match_best, ranked
+from bindweed_cli.scoring.matching import Matches, average_precision, counted, match_best, ranked
 
 Protocol = Literal["voc", "darknet", "coco"]
-SCORE_FLOOR = 0.005
-"""Detect down to this score for mAP, as Darknet does."""
+SCORE_FLOOR = 0.005  # detect down to this score for mAP, as Darknet does
 
 
 class Tally(NamedTuple):
-    """What a threshold gives."""
+    """True positives, false positives and false negatives, at one threshold."""
 
     hits: int
-    false_alarms: int
+    false_positives: int
     misses: int
 
     @property
     def precision(self) -> float:
-        return self.hits / max(1, self.hits + self.false_alarms)
+        return self.hits / max(1, self.hits + self.false_positives)
 
     @property
     def recall(self) -> float:
@@ -35,7 +33,7 @@ class Tally(NamedTuple):
 
     @property
     def f1(self) -> float:
-        return 2 * self.hits / max(1, 2 * self.hits + self.false_alarms + self.misses)
+        return 2 * self.hits / max(1, 2 * self.hits + self.false_positives + self.misses)
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Curve:
             return 0.0
         below = np.append(self.scores[1:], 0)
         f1 = np.cumsum(self.hits) / (np.arange(1, len(self.hits) + 1) + self.labels)
-        last = np.argmax(f1 * (self.scores > below))  # no threshold can part equal scores
+        last = np.argmax(f1 * (self.scores > below))  # no threshold can separate equal scores
         return float((self.scores[last] + below[last]) / 2)
 
 
@@ -126,45 +124,30 @@ def score_annotations(
         raise BindweedError(f"Unknown protocol {protocol!r}. Choose from {', '.join(get_args(Protocol))}.")
     if max(labels.classes.max(initial=0), detections.classes.max(initial=0)) >= len(names):
         raise BindweedError(f"A box has a class beyond the {len(names)} names.")
-    counts = np.bincount(labels.classes[~(labels.difficult | labels.crowd)], minlength=len(names))
+    counts = np.bincount(labels.classes[counted(labels)], minlength=len(names))
     if not counts.any():
         raise BindweedError("There are no labelled objects to score against.")
     detections, extras = ranked(detections), {}
     points = (101 if protocol == "coco" else 0) if points is None else points
     if protocol == "coco":
-        unknown = np.full(max(labels.photos.max(), detections.photos.max(initial=0)) + 1, np.nan)
-        table, matches = coco_table(
-            detections, labels, len(names), unknown if photo_areas is None else photo_areas, points
-        )
+        if photo_areas is None:
+            photo_areas = np.full(max(labels.photos.max(), detections.photos.max(initial=0)) + 1, np.nan)
+        iou, (table, matches) = 0.5, coco_table(detections, labels, len(names), photo_areas, points)
         extras = {"ap50": _mean(table[0, 0]), "ap75": _mean(table[0, 5])}
         extras |= {f"ap_{size}": _mean(table[index]) for index, size in enumerate(SIZES) if index}
     else:
-        matches = match_best(detections, labels, iou, plain_first=protocol == "darknet")
+        matches = match_best(detections, labels, iou, difficult_last=protocol == "darknet")
 
-    counted = ~matches.ignored
-    overall, classes_of = (
-        Curve(detections.scores[counted], matches.hits[counted], int(counts.sum())),
-        detections.classes[counted],
-    )
-    classes = []
+    kept = ~matches.ignored
+    overall = Curve(detections.scores[kept], matches.hits[kept], int(counts.sum()))
+    classes, classes_of = [], detections.classes[kept]
     for index, name in enumerate(names):
         own = np.flatnonzero(classes_of == index)
         curve = Curve(overall.scores[own], overall.hits[own], int(counts[index]))
         ap = _mean(table[0, :, index]) if protocol == "coco" else curve.average_precision(points)
         classes.append(ClassScore(name, ap if curve.labels or protocol == "darknet" else None, curve))
     mean = float(np.mean([one.ap for one in classes if one.ap is not None]))
-    return Scores(
-        mean,
-        protocol,
-        0.5 if protocol == "coco" else iou,
-        points,
-        classes,
-        overall,
-        detections,
-        labels,
-        matches,
-        extras,
-    )
+    return Scores(mean, protocol, iou, points, classes, overall, detections, labels, matches, extras)
 
 
 def _mean(values: Floats) -> float | None:
