@@ -66,12 +66,13 @@ def command(
     by_class, on_mosaic = bool(model or weights), bool(plots and plots.suffix.lower() in _POLYGONS)
     if out.suffix.lower() != ".csv":
         raise click.BadParameter("the name must end in .csv.", param_hint="--out")
-    if (control or crops) and not by_class:
+    if (control is not None or crops) and not by_class:
         raise click.UsageError("--control and --crop need a --model that tells your crop from its weeds.")
     if (area or tile) if on_mosaic else (mm_per_pixel or photo_side or bands):
         raise click.UsageError("--area and --tile are for photos; --mm-per-pixel and --bands for polygons on a mosaic.")
     photos = list_sources(sources)
-    detector = load(model, weights, crops=crops, tile=tile, device=device, threads=threads_for(len(photos)))
+    threads = 1 if on_mosaic else threads_for(len(photos))
+    detector = load(model, weights, crops=crops, tile=tile, device=device, threads=threads)
     places, delimiter, count_place = [Place(photo, area_m2=area) for photo in photos], ",", count_photo
     if plots and on_mosaic:
         from bindweed_cli.counting.mosaic_plots import count_polygon, read_polygons  # photos need no geo extra

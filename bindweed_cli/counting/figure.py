@@ -26,10 +26,8 @@ def draw(treatments: Sequence[Treatment], measures: Measures, *, with_control: b
     """Return a PNG and an SVG, with a column for cover and one for counts."""
     titles = {PLANT_COVER: "Cover of all plants, %"}
     if measures.weeds:
-        weeds, has_area = measures.weeds[-1], all(plot.figures["area_m2"] for one in treatments for plot in one.plots)
-        titles = {f"{weeds}_cover_percent": "Weed cover, %", f"{weeds}_count": "Weed count, per m²"}
-        if not has_area:
-            titles[f"{weeds}_count"] = "Weed count, per photo"
+        weeds, unit = measures.weeds[-1], "m²" if treatments[0].plots[0].m2 else "photo"
+        titles = {f"{weeds}_cover_percent": "Weed cover, %", f"{weeds}_count": f"Weed count, per {unit}"}
     rows: list[Treatment | str] = []  # a site or date has a heading
     for site, own in groupby(treatments, lambda one: one.site):
         rows += [site] * bool(site) + [*own]

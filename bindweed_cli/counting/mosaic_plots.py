@@ -44,6 +44,8 @@ def read_polygons(path: Path, mosaic: GeoImage) -> list[Place]:
             raise BindweedError(f"{layer.describe(index)} overlaps an earlier one. A plant must be in one plot only.")
         facts = {title: as_text(layer.columns[title][index]) if title in layer.columns else "" for title in titles}
         plot = facts.pop(naming[0]) if naming else str(number + 1)
+        if "fieldID" in facts:  # FIELDimageR numbers its polygons so, and it must not be taken for a site
+            facts["polygon_fieldID"] = facts.pop("fieldID")
         if not plot:
             raise BindweedError(f"{layer.describe(index)} has no {naming[0]}. Each plot needs a name.")
         outline, area = mosaic.to_pixels(own, mosaic.place.crs), float(f"{shape.area:.4g}")

@@ -36,6 +36,7 @@ class Plot(NamedTuple):
     place: Place  # of its first photo
     photos: list[Counted]
     figures: Row
+    m2: float | None = None  # if all photos of the trial have an area
 
 
 class Measures(NamedTuple):
@@ -69,8 +70,9 @@ def gather_plots(counted: Sequence[Counted], measures: Measures) -> list[Plot]:
         if one.place.plot:
             plots.setdefault(one.place.plot_key, []).append(one)
     sites = with_role(counted[0].place.facts, SITE_OR_DATE)
-    keys = sorted(plots, key=lambda key: natural((*plots[key][0].place.key(sites), *key)))
-    return [Plot(plots[key][0].place, plots[key], figures(plots[key], measures)) for key in keys]
+    ordered = sorted(plots.values(), key=lambda own: natural(own[0].place.key(sites) + own[0].place.plot_key))
+    has_area = all(one.place.area_m2 for own in ordered for one in own)
+    return [Plot(own[0].place, own, figures(own, measures), _area(own) if has_area else None) for own in ordered]
 
 
 def plot_rows(plots: Sequence[Plot]) -> list[Row]:
@@ -81,7 +83,7 @@ def plot_rows(plots: Sequence[Plot]) -> list[Row]:
         if all(len({one.place.key([title]) for one in plot.photos}) == 1 for plot in plots)
     ]
     rows = []
-    for place, photos, own in plots:
+    for place, photos, own, _ in plots:
         row = {"plot": place.plot, "photos": len(photos), "photos_failed": sum(bool(one.error) for one in photos)}
         if photos[0].seen is not None:
             seen, areas = zip(*((one.seen, one.place.area_m2) for one in photos), strict=True)
@@ -99,7 +101,7 @@ def figures(photos: Sequence[Counted], measures: Measures) -> Row:
     counts = [one.counts for one in good if one.counts is not None]
     covers = [one.cover for one in good if one.cover is not None]
     cover = np.average(covers, 0, seen_m2 if area else None) if good and len(covers) == len(good) else None
-    row: Row = {"area_m2": sum(one.place.area_m2 or 0 for one in good) if area else None}
+    row: Row = {"area_m2": _area(good) if area else None}
     leaf_areas: Row = {}
     for name, classes in measures.classes.items():
         count = sum(int(one[classes].sum()) for one in counts)
@@ -112,10 +114,13 @@ def figures(photos: Sequence[Counted], measures: Measures) -> Row:
     return row | leaf_areas | {"cover_method": None if cover is None else measures.cover_method}
 
 
-def natural(texts: Iterable[str], number: str = r"\d+") -> list[list[str | float]]:
+def natural(texts: Iterable[str], number: str = r"\d+") -> list[tuple[list[str | float], str]]:
     """Return a sort key that puts plot 2 before plot 10."""
-    split = (re.split(f"({number})", text) for text in texts)
-    return [[float(part.replace(",", ".")) if at % 2 else part for at, part in enumerate(parts)] for parts in split]
+    key = []
+    for text in texts:
+        parts = enumerate(re.split(f"({number})", text))
+        key.append(([float(part.replace(",", ".")) if at % 2 else part for at, part in parts], text))
+    return key
 
 
 def rounded(title: str, value: Any) -> Any:
@@ -124,6 +129,10 @@ def rounded(title: str, value: Any) -> Any:
         return value
     decimals = min(3, max(0, 2 - math.floor(math.log10(abs(value)))))
     return round(value, 1 if re.search("_control_(percent|low|high)$", title) else decimals) + 0.0  # never -0
+
+
+def _area(photos: Sequence[Counted]) -> float:
+    return sum(one.place.area_m2 or 0 for one in photos)
 
 
 def _with_facts(row: Row, facts: Mapping[str, str]) -> Row:

@@ -33,7 +33,7 @@ def treatment_name(place: Place) -> str:
 
 
 def find_control(places: Sequence[Place], control: str) -> str:
-    """Return the full name of the treatment that `control` is the name, or a part of the name, of."""
+    """Return the full name of the treatment that `control` names, with or without its dose."""
     wanted = " ".join(control.split()).casefold()
     parts = {treatment_name(one).casefold(): one.key(with_role(one.facts, TREATMENT)) for one in places}
     parts.pop("", None)
@@ -90,7 +90,7 @@ def _statistics(own: list[Plot], untreated: list[Plot] | None, measures: Measure
             row |= {f"{measure}_control_{part}": getattr(control, part) for part in ("percent", "low", "high")}
             reasons.append(control.reason)
     sizes = _sizes(own + (untreated or []))
-    if measures.classes and sizes.max() > 1.05 * sizes.min() and not _incomplete(own + (untreated or [])):
+    if measures.classes and sizes.max() > 1.05 * sizes.min():
         reasons.append("Plots differ in size, so compare rates, as control does, and not counts.")
     return row | {"note": " ".join(dict.fromkeys(filter(None, reasons)))}
 
@@ -117,8 +117,7 @@ def _control(own: list[Plot], untreated: list[Plot], measure: str) -> Control:
 
 
 def _sizes(plots: Sequence[Plot]) -> Floats:
-    areas = [plot.figures["area_m2"] for plot in plots]
-    return np.array(areas if all(areas) else [len(plot.photos) for plot in plots], float)
+    return np.array([plot.m2 or len(plot.photos) for plot in plots])
 
 
 def _incomplete(plots: Sequence[Plot]) -> str:

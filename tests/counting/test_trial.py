@@ -187,7 +187,8 @@ def as_mosaic(table):
     """Lay the trial's photos side by side."""
     geotiff(np.hstack([cv2.imread(f"photos/{row['photo']}") for row in table])[..., ::-1])
     boxes = [(256 * number, 0, 256 * number + 256, 256) for number in range(len(table))]
-    polygons(boxes, **{title: [row[title] for row in table] for title in ("plot", "block", "treatment")})
+    columns = {title: [row[title] for row in table] for title in ("plot", "block", "treatment")}
+    polygons(boxes, fieldID=range(len(table)), **columns)
 
 
 def on_mosaic(plots):
@@ -209,8 +210,8 @@ def test_a_plant_on_a_shared_edge_is_in_one_plot_and_unseen_ground_is_told(bindw
     image = ground(1024, 256, [(1, 1), (8, 2), (8, 5), (17, 1)])[..., ::-1].copy()
     image[:, 640:] = 0
     geotiff(image, nodata=0)
-    boxes = [(0, 0, 268, 256), (268, 0, 512, 256), (512, 0, 768, 256), (768, 0, 1024, 256), (0, 256, 90, 400)]
-    call = on_mosaic(polygons([*boxes[:4], (0, -256, 256, 0)], PlotName=["A1", "A2", "A10", "B1", "B2"]))
+    boxes = [(0, 0, 268, 256), (268, 0, 512, 256), (512, 0, 768, 256), (768, 0, 1024, 256), (0, -256, 256, 0)]
+    call = on_mosaic(polygons(boxes, PlotName=["A1", "A2", "A10", "B1", "B2"]))
     first, second, half, masked, outside = bindweed.json(*call, status=1)["plots"]
     assert first["weed_count"] + second["weed_count"] == 3
     assert first["area_m2"] == pytest.approx(268 * 256 * 0.002**2, rel=0.002)
