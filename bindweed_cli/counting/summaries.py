@@ -35,7 +35,8 @@ def cell(row: Row, title: str) -> str:
     if title.endswith("_control_percent"):
         parts = (row[title.removesuffix("percent") + part] for part in ("percent", "low", "high"))
         percent, *bounds = (100 if one == 100 else min(99, round(one)) for one in parts if one is not None)
-        return f"{percent} ({bounds[0]} to {bounds[1]})" if bounds else str(percent)
+        interval = " to ".join(map(str, bounds)) or "no interval"
+        return f"{percent} ({interval})" if bounds or value else "0"
     if title.endswith("_mean") and (error := row[title.removesuffix("mean") + "se"]):
         decimals = min(3, max(0, 1 - math.floor(math.log10(error))))  # the error has two digits
         return f"{row[title]:.{decimals}f} ± {error:.{decimals}f}"
