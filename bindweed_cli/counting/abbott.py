@@ -45,7 +45,7 @@ def abbott(treated: Floats, untreated: Floats, *, paired: bool) -> Control:
     # Each bound is ratio * u ** 3, where (1 - u)² = t² (treated variance - 2 u covariance + u² untreated variance).
     a, b, c = 1 - t_quantile(freedom) ** 2 * np.array([variances[1], covariance, variances[0]])
     if a <= 0:
-        return Control(100 * (1 - ratio), reason="The control's plots are too few, or differ too much, for an interval.")
+        return Control(100 * (1 - ratio), reason="The control's plots are too few or differ too much for an interval.")
     roots = (b + np.array([1, -1]) * np.sqrt(max(0, b * b - a * c))) / a
     low, high = (100 * (1 - ratio * roots.clip(0) ** 3)).tolist()
     return Control(100 * (1 - ratio), low, high)

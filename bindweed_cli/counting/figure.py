@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ from bindweed_cli.counting.summaries import cell
 from bindweed_cli.counting.tables import PLANT_COVER, Measures
 from bindweed_cli.counting.treatments import Treatment, values
 
-_STYLE = {"font.size": 9, "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "bindweed"}
+_STYLE: Any = {"font.size": 9, "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "bindweed"}
 _DOT, _MEAN = "#7fb2d6", "#17324d"
 _MOST_PIXELS = 6000
 

@@ -62,15 +62,16 @@ def count_polygon(
     area, classes = place.outline.intersection(shapely.box(0, 0, *mosaic.size)), len(detector.names)
     if area.area < 1:
         return unseen
-    start, end = np.floor(area.bounds[:2]), np.ceil(area.bounds[2:])
-    size = shrunk(tuple(end - start), PICTURE_SIDE)
-    to_picture = Affine.scale(*size / (end - start)) @ Affine.translation(*-start)
+    left, top, right, bottom = map(round, area.bounds)
+    extent = max(1, right - left), max(1, bottom - top)
+    size = shrunk(extent, PICTURE_SIDE)
+    to_picture = Affine.scale(*np.divide(size, extent)) @ Affine.translation(-left, -top)
     picture_map = np.zeros(size[::-1], np.uint16)  # the class map plus 1, and 0 where nothing was counted
     tiles, found = Tiles.over(mosaic, detector.record, area), []
     inside_pixels, seen_pixels, leaves = 0, 0, np.zeros(classes)
     for tile in tiles:
         inside = tile.mask(area)
-        inside_pixels += np.count_nonzero(inside)
+        inside_pixels += int(np.count_nonzero(inside))
         read = tile.read(needs_colour=detector.needs_colour) if inside.any() else None
         if read is None:
             found.append(Boxes.of())
@@ -79,7 +80,7 @@ def count_polygon(
         x, y = (boxes.cxcywh[:, :2] * tile.size).astype(int).T
         found.append(boxes[read[1][y, x]])
         inside &= read[1]
-        seen_pixels += np.count_nonzero(inside)
+        seen_pixels += int(np.count_nonzero(inside))
         leaves += leaf_pixels(class_map * inside, classes)
         matrix = np.reshape((to_picture @ tile.to_image(tile.size))[:6], (2, 3))
         picture_map |= cv2.warpAffine((class_map + 1) * inside, matrix, size, flags=cv2.INTER_NEAREST)
@@ -87,9 +88,9 @@ def count_polygon(
         return unseen
     plants = tiles.merge(found)
     plants = plants[shapely.contains_xy(area, plants.cxcywh[:, :2] * mosaic.size + _NUDGE)]
-    if page and (read := mosaic.read((*map(int, start), *map(int, end)), size)):
+    if page and (read := mosaic.read((left, top, right, bottom), size)):
         read[0][picture_map == 0] //= 3
-        corners = (plants.pixels(*mosaic.size) - np.tile(start, 2)) / np.tile(end - start, 2)
+        corners = (plants.pixels(*mosaic.size) - (left, top) * 2) / (extent * 2)
         page.draw(place.photo, read[0], Boxes.of(corners, plants.classes), picture_map.clip(1) - 1)
     seen = seen_pixels / inside_pixels * area.area / place.outline.area
     return Counted(place, np.bincount(plants.classes, minlength=classes), leaves / seen_pixels, seen=seen)

@@ -12,7 +12,6 @@ from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.core.names import Names
 from bindweed_cli.scoring.scores import ClassScore
 
-SIGNATURE = b"bindweed chart"
 _MOST_NAMED, _MOST_POINTS = 12, 5_000
 
 
@@ -25,7 +24,7 @@ def new_figure(columns: int = 1, size: tuple[float, float] = (6, 4.5)) -> tuple[
 
 
 def png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=110, metadata={"Software": SIGNATURE.decode()})
+    figure.savefig(file := io.BytesIO(), format="png", dpi=110)
     return file.getvalue()
 
 

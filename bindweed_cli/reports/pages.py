@@ -22,9 +22,7 @@ def render(template: str, **values: object) -> bytes:
 
 
 def cell_text(value: object) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def _data_url(picture: bytes) -> str:

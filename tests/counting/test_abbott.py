@@ -33,7 +33,7 @@ TRIALS = {  # blocks' deviation on the log scale, the plots' CV untreated and tr
     "unequal variances": (0.3, 0.25, 0.6, 50, 0.3),
     "very different blocks": (0.7, 0.25, 0.25, 50, 0.3),
     "nearly total control": (0.3, 0.3, 0.3, 100, 0.02),
-    "no blocks": (0, 0.4, 0.6, 50, 0.3),
+    "no blocks, and a plot missing": (0, 0.4, 0.6, 50, 0.3),
 }
 
 
@@ -47,7 +47,7 @@ def test_the_interval_holds_the_true_control_95_times_in_100(kind):
             rng.poisson(mean * blocks * rng.gamma(cv**-2, cv**2, len(blocks))).astype(float)
             for mean, cv in zip((weeds, weeds * left), cvs, strict=True)
         )
-        control = abbott(treated, untreated, paired=bool(spread))
+        control = abbott(treated if spread else treated[: max(3, len(treated) - 1)], untreated, paired=bool(spread))
         if control.low is not None:
             held.append(control.low <= 100 * (1 - left) <= control.high)
     assert len(held) > 0.97 * runs
