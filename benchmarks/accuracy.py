@@ -23,7 +23,7 @@ from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.evaluation.evaluating import Rules, evaluate_model
 from bindweed_cli.model.provenance import already_learned
-from bindweed_cli.training.validation import validate
+from bindweed_cli.training.validation import measure
 
 SETS = ("beet", "sudars", "sesame", "soy", "peanut", "bonn")
 COLUMNS = "Set", "Photos", "mAP50", "By seed", "Count error; bias", "Cover error; bias", "Ranges that hold", "Seconds"
@@ -58,7 +58,7 @@ def write_boxes(dataset: Dataset, folder: Path) -> None:
         link.with_suffix(".txt").write_text(format_labels(dataset.labels.of_photo(index)))
 
 
-def measure(photos: Dataset, others: Dataset | None, test: Dataset, folder: Path, command: list[object]) -> dict:
+def train_once(photos: Dataset, others: Dataset | None, test: Dataset, folder: Path, command: list[object]) -> dict:
     """Train and test once. Ten photos give no range of their own, so `others` give one."""
     result = folder / "result.json"
     if not result.exists():
@@ -68,7 +68,7 @@ def measure(photos: Dataset, others: Dataset | None, test: Dataset, folder: Path
         model, weed = folder / "model/best.onnx", test.names.index("weed")
         detector = load(model)
         tested = evaluate_model(detector, test, {}, Rules())
-        accuracy = (validate(model.read_bytes(), others, "cpu")[0] if others else detector.record).accuracy
+        accuracy = (measure(model.read_bytes(), photos, others, "cpu")[0] if others else detector.record).accuracy
         figures = {
             "map": tested.scores.map,
             "count": [one[weed] for one in tested.count_errors(detector.record.threshold)],
@@ -105,7 +105,7 @@ def main(data: Path, out: Path, rows: list[str], seeds: int, train: str) -> None
         draws["all"] = [(pool, None)]
         for kind in [only] if only else draws:
             results = [
-                measure(*draw, test, out / f"{name}-{kind}-{seed}", [*shlex.split(train), "--seed", seed])
+                train_once(*draw, test, out / f"{name}-{kind}-{seed}", [*shlex.split(train), "--seed", seed])
                 for seed, draw in enumerate(draws[kind])
             ]
             title = [f"`{name}`" + " †" * bool(is_seen), str(len(draws[kind][0][0].photos))]

@@ -26,17 +26,16 @@ from bindweed_cli import read_photo
 from bindweed_cli.core.groups import Groups
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.evaluation.box_classifier import BoxClassifier
+from bindweed_cli.evaluation.box_classifier import BoxClassifier, Measures
 from bindweed_cli.imaging.images import resize, size_of
 from bindweed_cli.training.imagenet import resnet18_weights
 from bindweed_cli.training.recipes.twostage.design import design_for
-from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.graph import to_onnx
 from bindweed_cli.training.recipes.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.training.settings import Settings
 from bindweed_cli.twostage.elm import ELMClassifier
 from bindweed_cli.twostage.farmland import Trial
-from bindweed_cli.twostage.measures import Measures
-from bindweed_cli.twostage.tuning import ElmSettings, tune
+from bindweed_cli.twostage.kernel_elm import ElmSettings, tune
 
 WEED, SPLITS, RUN_OF_FRAMES, PATCH = 1, 5, 20, (48, 48)
 
@@ -45,8 +44,7 @@ def imagenet_features(dataset: Dataset, wiener: int = 1) -> np.ndarray:
     design = design_for(dataset, Settings((), wiener=wiener))
     module = MultiscaleRcnn(design, len(dataset.names))
     module.backbone.load_weights(resnet18_weights(design.backbone))
-    model = RcnnModel(module, design.record(dataset.names))
-    return BoxClassifier(model.to_onnx(), "ImageNet", "cpu").examine(dataset).features
+    return BoxClassifier(to_onnx(module, design.record(dataset.names)), "ImageNet", "cpu").examine(dataset).features
 
 
 def patch_features(dataset: Dataset, describe) -> np.ndarray:

@@ -7,13 +7,13 @@ import numpy as np
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table
-from bindweed_cli.commands.training import run_options, run_training
+from bindweed_cli.commands.train import run_options, run_training
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet.architectures import BACKBONES
 from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.twostage.measures import Measures
+from bindweed_cli.model.provenance import already_learned
 
 if TYPE_CHECKING:
     from bindweed_cli.model.session import Device
@@ -80,7 +80,7 @@ def score(
     Example:
       bindweed twostage score test_photos/ --model model
     """
-    from bindweed_cli.evaluation.box_classifier import BoxClassifier  # onnx is slow to import
+    from bindweed_cli.evaluation.box_classifier import BoxClassifier, Measures  # onnx is slow to import
 
     dataset = reader.load(datasets, "valid").with_pixels()
     classifier = BoxClassifier.load(model, device, threads_for(len(dataset.photos)))
@@ -90,6 +90,8 @@ def score(
         raise BindweedError(f"{dataset.source} has no boxes to classify.")
     if not classifier.has_elm:
         notes.warning(f"{model} has no ELM yet, so its softmax is scored. Finish its training with --resume.")
+    if learned := already_learned(classifier.record, [photo.path for photo in dataset.photos]):
+        notes.warning(f"These scores are too high: the model has learned {plural(len(learned), 'photo')} of this set.")
     weeds = replace(classifier.record, names=dataset.names).with_crops(crops).require_weeds(weed)
     predicted = classifier.examine(dataset).classes.argmax(axis=1)
     measures = Measures.of(np.isin(labels.classes, weeds), np.isin(predicted, weeds))

@@ -15,13 +15,13 @@ from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.pipeline import score_model
+from bindweed_cli.model.locating import DarknetModel
 from bindweed_cli.model.record import Record
 from bindweed_cli.reports.charts import training_chart
 from bindweed_cli.scoring.scores import Scores
 from bindweed_cli.training.distributed import World
 from bindweed_cli.training.module import DarknetModule
-from bindweed_cli.training.recipes.classic.recipe import Classic
-from bindweed_cli.training.recipes.classic.settings import ClassicSettings, ignored_keys
+from bindweed_cli.training.recipes.classic.recipe import Classic, ignored_keys
 from bindweed_cli.training.recipes.yolo import require_trainable
 from bindweed_cli.training.trainer import Trainer
 
@@ -43,58 +43,57 @@ class DarknetRun:
         seed: int,
     ) -> None:
         require_trainable(network)
-        self._settings = settings = ClassicSettings.of(network)
         torch.manual_seed(seed)
         module, record = DarknetModule(network), replace(Record.of(network, dataset.names), family="darknet")
-        self._recipe, world = Classic(module, record, settings), World(device)
-        if not settings.steps:
+        self._recipe = recipe = Classic(module, record)
+        world = World(device)
+        if not recipe.default_steps:
             raise network.net.error("max_batches", "training needs max_batches, such as max_batches=6000.")
         if world.size > 1:
             raise BindweedError("`detector train` runs as one process. Use `bindweed train` under torchrun.")
-        ignored = ignored_keys(network)
-        if ignored:
+        self.trainer = Trainer(recipe, dataset, world, seed)
+        if ignored := ignored_keys(network):
             notes.warning(f"These keys of {network.source} are ignored: {', '.join(ignored)}.")
-        self.trainer = Trainer(self._recipe, dataset, world, seed)
         if weights:
             start = read_weights(weights, network, backbone=True)
             module.load_weights(start)
-            if not clear and start.seen // settings.images_per_step >= settings.steps:
+            if not clear and start.seen // recipe.images_per_step >= recipe.default_steps:
                 notes.warning(
                     f"{weights} has finished max_batches, so training starts from iteration 0, as with -clear."
                 )
             elif not clear:
-                self.trainer.seen, self.trainer.step = start.seen, start.seen // settings.images_per_step
+                self.trainer.seen, self.trainer.step = start.seen, start.seen // recipe.images_per_step
 
         self._valid, self._iou, self._chart = valid, iou_thresh, side_picture(chart or Path("chart.png"), "train")
         self._backup, self._base = Path(data.written("backup") or "backup"), Path(network.source).name.partition(".")[0]
         self._backup.mkdir(parents=True, exist_ok=True)
-        self._numbered_every = data.section.integer("saveweights", 10_000 if settings.steps >= 10_000 else 1000)
+        self._numbered_every = data.section.integer("saveweights", 10_000 if recipe.default_steps >= 10_000 else 1000)
         self._last_every = data.section.integer("savelast", 100)
-        self._map_every = max(100, map_epochs * len(dataset.photos) // settings.images_per_step)
+        self._map_every = max(100, map_epochs * len(dataset.photos) // recipe.images_per_step)
         self._burn_in = network.net.integer("burn_in", 0, least=0)
         self._averages: list[tuple[int, float]] = []
         self._maps: list[tuple[int, float]] = []
 
     def events(self) -> Iterator[str | Scores]:
         """Train, and yield each line of Darknet's log and each validation."""
-        settings, before = self._settings, time.monotonic()
-        for loss in self.trainer.steps(lambda: self.trainer.step / settings.steps):
+        recipe, before = self._recipe, time.monotonic()
+        for loss in self.trainer.steps(lambda: self.trainer.step / recipe.default_steps):
             step, scores = self.trainer.step, self._after_step(loss)
             seconds, before = time.monotonic() - before, time.monotonic()
             yield (
-                f" {step}: {loss:f}, {self._averages[-1][1]:f} avg loss, {settings.rate(step):f} rate, "
-                f"{seconds:f} seconds, {step * settings.images_per_step} images, "
-                f"{(settings.steps - step) * seconds / 3600:f} hours left"
+                f" {step}: {loss:f}, {self._averages[-1][1]:f} avg loss, {recipe.rate(step):f} rate, "
+                f"{seconds:f} seconds, {step * recipe.images_per_step} images, "
+                f"{(recipe.default_steps - step) * seconds / 3600:f} hours left"
             )
             if scores:
                 yield scores
 
     def _after_step(self, loss: float) -> Scores | None:
         """Validate and save, if either is due."""
-        step, is_last, scores = self.trainer.step, self.trainer.step >= self._settings.steps, None
+        step, is_last, scores = self.trainer.step, self.trainer.step >= self._recipe.default_steps, None
         self._averages.append((step, 0.9 * self._averages[-1][1] + 0.1 * loss if self._averages else loss))
         if self._valid and (is_last or (step >= self._burn_in and step % self._map_every == 0)):
-            onnx = self.trainer.model(self._recipe.record).to_onnx()
+            onnx = self._model().to_onnx()
             scores = score_model(onnx, self._valid, self.trainer.scoring_device, "darknet", self._iou)
             if all(scores.map >= earlier for _, earlier in self._maps):
                 self._save("best")
@@ -109,7 +108,11 @@ class DarknetRun:
             self._save("final")
         return scores
 
+    def _model(self) -> DarknetModel:
+        module = self._recipe.module
+        return DarknetModel(module.network, module.dump_weights(self.trainer.seen), self._recipe.record)
+
     def _save(self, ending: str) -> None:
         path = self._backup / f"{self._base}_{ending}.weights"
-        write_whole(path, self._recipe.model(self._recipe.record, self.trainer.seen).weights.to_bytes())
+        write_whole(path, self._model().weights.to_bytes())
         notes.info(f"Saving weights to {path}")

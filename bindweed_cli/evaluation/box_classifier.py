@@ -1,19 +1,19 @@
-"""A two-stage model's view of given boxes. This runs without torch."""
+"""Classifying labelled boxes with a two-stage model, and the second paper's five measures. This needs no torch."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx.utils import Extractor
 
-from bindweed_cli.core.boxes import Boxes, Floats
+from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pipeline import read_labelled
-from bindweed_cli.imaging.images import Image
 from bindweed_cli.model.fitting import fit
 from bindweed_cli.model.locating import is_onnx, locate_model
 from bindweed_cli.model.session import Device, open_session
@@ -23,8 +23,7 @@ class Examined(NamedTuple):
     """A row for each box."""
 
     features: Floats  # each stage's mean over the box, at unit length
-    softmax: Floats  # the detector's own probability of each class
-    classes: Floats  # the ELM's, or the softmax's again in a model that has no ELM yet
+    classes: Floats  # the ELM's probabilities, or the softmax's in a model that has no ELM yet
 
 
 class BoxClassifier:
@@ -45,17 +44,13 @@ class BoxClassifier:
             raise _not_two_stage(model)
         return BoxClassifier(path.read_bytes(), str(path), device, threads)
 
-    def __call__(self, image: Image, boxes: Boxes) -> Examined:
-        """Examine one or more boxes in BGR bytes."""
-        fitted = fit(image, self.record)
-        corners = boxes.pixels(*fitted.content).astype(np.float32)
-        return Examined(*self._session.run(None, {"image": fitted.pixels[None], "proposals": corners}))
-
     def examine(self, dataset: Dataset) -> Examined:
         """Examine a set's labelled boxes, in their order."""
 
         def examine_photo(index: int) -> Examined:
-            return self(read_labelled(dataset.photos[index], self.record.working_size), dataset.labels.of_photo(index))
+            fitted = fit(read_labelled(dataset.photos[index], self.record.working_size), self.record)
+            corners = dataset.labels.of_photo(index).pixels(*fitted.content).astype(np.float32)
+            return Examined(*self._session.run(None, {"image": fitted.pixels[None], "proposals": corners}))
 
         parts = in_streams(examine_photo, np.unique(dataset.labels.photos).tolist())
         return Examined(*map(np.concatenate, zip(*parts, strict=True)))
@@ -63,3 +58,29 @@ class BoxClassifier:
 
 def _not_two_stage(model: StrPath) -> BindweedError:
     return BindweedError(f"{model} is not a two-stage model. Make one with `bindweed twostage train`.")
+
+
+class Measures(NamedTuple):
+    """Fractions, or None where there is nothing to divide by."""
+
+    sensitivity: float | None
+    specificity: float | None
+    accuracy: float | None
+    f_score: float | None
+    mcc: float  # Matthews' correlation: 0 for any constant answer
+
+    @staticmethod
+    def of(truth: Flags, predicted: Flags) -> "Measures":
+        spared, false_alarms, missed, found = np.bincount(2 * truth + predicted, minlength=4).tolist()
+        margins = (found + missed) * (found + false_alarms) * (spared + missed) * (spared + false_alarms)
+        return Measures(
+            _share(found, missed),
+            _share(spared, false_alarms),
+            _share(found + spared, missed + false_alarms),
+            _share(2 * found, missed + false_alarms),
+            (found * spared - missed * false_alarms) / (math.sqrt(margins) or 1),
+        )
+
+
+def _share(right: int, wrong: int) -> float | None:
+    return right / (right + wrong) if right + wrong else None

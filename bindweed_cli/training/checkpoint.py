@@ -41,6 +41,7 @@ class RunState:
     names: Names
     checksum: int | None = None  # of the data
     learned_before: tuple[str, ...] = ()  # the fingerprints of the start's photos
+    fine_tunes: bool = False  # the start had weights for every layer
     progress: Progress = field(default_factory=Progress)
     step: int = 0
     seen: int = 0

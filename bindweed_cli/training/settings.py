@@ -1,6 +1,5 @@
 """All that a user can choose about a run, as one value that its checkpoint stores whole."""
 
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -48,9 +47,10 @@ class Settings:
         """Return these stored settings with the `stated` fields of `given`, of which few may differ."""
         for name in sorted(set(stated) - _PLACES - _BUDGET):
             if getattr(given, name) != getattr(self, name):
+                option = "crop" if name == "crops" else name.replace("_", "-")
                 raise BindweedError(
-                    f"This run began {_as_option(name, getattr(self, name))}, and cannot carry on "
-                    f"{_as_option(name, getattr(given, name))}. Leave that out, or start a new run in another --out."
+                    f"This run began with another --{option}: {getattr(self, name)}. "
+                    "Leave that option out, or start a new run in another --out."
                 )
         changed = _PLACES.intersection(stated) | (_BUDGET if given.steps or given.minutes else set())
         return replace(self, **{name: getattr(given, name) for name in changed})
@@ -58,19 +58,3 @@ class Settings:
 
 _BUDGET = {"steps", "minutes"}
 _PLACES = {"datasets", "valid", "borrow", "names"}  # files may move; the checkpoint checks what they hold
-
-
-def _as_option(name: str, value: object) -> str:
-    option = "crop" if name == "crops" else name.replace("_", "-")
-    match value:
-        case bool():
-            return f"with --{option}" if value else f"with --no-{option}"
-        case (int(width), int(height)):
-            return f"with --{option} {width}x{height}"
-        case dict() if value:
-            return f"with --{option} " + shlex.quote(",".join(f"{old}={new or ''}" for old, new in value.items()))
-        case tuple() if value:
-            return "with " + " ".join(f"--{option} {shlex.quote(one)}" for one in value)
-        case None | dict() | tuple():
-            return f"without --{option}"
-    return f"with --{option} {shlex.quote(str(value))}"

@@ -23,13 +23,11 @@ from bindweed_cli.training.distributed import World
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.recipe import Recipe
 from bindweed_cli.training.recipes import yolo
-from bindweed_cli.training.recipes.classic.recipe import Classic
-from bindweed_cli.training.recipes.classic.settings import ClassicSettings
+from bindweed_cli.training.recipes.classic.recipe import Paper
 from bindweed_cli.training.recipes.quick.recipe import Quick
 from bindweed_cli.training.recipes.twostage.design import Design, design_for
 from bindweed_cli.training.run import CHART, LOG, Report, Run
 from bindweed_cli.training.settings import Settings
-from bindweed_cli.training.starting_weights import start_record, starting_weights
 from bindweed_cli.training.trainer import Trainer
 
 _FILES = ("best.cfg", "best.weights", "best.names", "best.onnx", CHECKPOINT, LOG, CHART)
@@ -79,7 +77,7 @@ def train(
         trainer = Trainer(_recipe(state, data, is_new=not arrays), data.train, World(device), state.settings.seed)
         if arrays:
             trainer.restore(arrays, state.step, state.seen)
-        run = Run(trainer, state, data.valid, out)
+        run = Run(trainer, state, data, out)
         if not trainer.world.rank:
             out.hold()
             _announce(run, data)
@@ -97,7 +95,7 @@ def _require_no_run(folder: Path, resume: bool) -> None:
 
 
 def _new(settings: Settings, progress: Callable[[int, int], None]) -> tuple[RunState, Data]:
-    start = start_record(settings)
+    start = yolo.start_record(settings)
     learned_before = start.trained_on if start else ()
     data = Data.read(settings, learned_before, progress)
     if settings.recipe == "twostage":
@@ -134,11 +132,12 @@ def _recipe(state: RunState, data: Data, *, is_new: bool) -> Recipe:
         network = parse_network(state.design, settings.model or settings.arch)
         module, record = DarknetModule(network), Record.of(network, state.names)
         if is_new:
-            module.load_weights(starting_weights(settings, network, state.names))
-        if settings.recipe == "paper":
-            recipe = Classic(module, record, ClassicSettings.of(network).as_in_the_paper())
-        else:
-            recipe = Quick(module, record, synth, data.auxiliary)
+            weights = yolo.starting_weights(settings, network, state.names)
+            module.load_weights(weights)
+            state.fine_tunes = len(weights.convolutions) == len(network.convolutions)
+        recipe = Paper(module, record) if settings.recipe == "paper" else Quick(module, record, synth, data.auxiliary)
+        if isinstance(recipe, Quick) and state.fine_tunes and not data.auxiliary:
+            recipe.fine_tune(len(data.train.photos))
     recipe.record = data.described(recipe.record, settings)
     steps = settings.steps or (None if settings.minutes else recipe.default_steps)
     state.settings = replace(settings, size=recipe.record.size, steps=steps, synth=synth)

@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.dataset import Dataset
-from bindweed_cli.model.record import Record
 from bindweed_cli.model.session import Device
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.checkpoint import Arrays
 from bindweed_cli.training.distributed import World
-from bindweed_cli.training.recipe import Model, Recipe
+from bindweed_cli.training.recipe import Recipe
 
 
 class _Objective(nn.Module):
@@ -97,9 +96,6 @@ class Trainer:
             # The average spans about a twentieth of the steps so far.
             torch._foreach_lerp_(recipe.averaged.stored(), recipe.module.stored(), max(0.001, 20 / (20 + self.step)))
         return logged
-
-    def model(self, record: Record) -> Model:
-        return self.recipe.model(record, self.seen)
 
     def arrays(self) -> Arrays:
         tensors = self._weights()

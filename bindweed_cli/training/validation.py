@@ -19,12 +19,18 @@ _RESAMPLES, _DEVIATIONS = 200, 2.0
 _BOXES_TO_TRUST = 100
 
 
-def validate(onnx: bytes, valid: Dataset, device: Device) -> tuple[Record, Scores]:
-    """Return the model's record with its threshold and its accuracy on these photos, and the scores behind them."""
-    detector = Detector(onnx, "the model", device, threads_for(len(valid.photos)))
-    evaluation = evaluate_model(detector, valid, {}, Rules())
-    scores, masks = evaluation.scores, evaluation.masks
-    threshold = _threshold(scores)
+def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) -> tuple[Record, Scores | None]:
+    """Return the model's record with its threshold and its accuracy, and the scores on `valid`.
+
+    Without such photos, a few of `train` choose the threshold, and there is no score.
+    """
+    with_plants = np.unique(train.labels.photos)
+    photos = valid or train.subset(np.isin(range(len(train.photos)), with_plants[:: 1 + len(with_plants) // 16]))
+    detector = Detector(onnx, "the model", device, threads_for(len(photos.photos)))
+    evaluation = evaluate_model(detector, photos, {}, Rules())
+    scores, masks, threshold = evaluation.scores, evaluation.masks, _threshold(evaluation.scores)
+    if not valid:
+        return replace(detector.record, threshold=threshold), None
     counts = evaluation.count_errors(threshold)
     accuracy = Accuracy(
         len(valid.photos), scores.map, map_range(scores, len(valid.photos)), _row(counts.error), _row(counts.bias)

@@ -27,7 +27,7 @@ class FarmlandFertility:
     beta: float = 0.4  # the step in the others
     omega: float = 1.0  # the first step of a combination with the best of all
     omega_decay: float = 0.9  # R
-    global_odds: float = 0.5  # Q: how often a combination is with the best of all, not of the section
+    global_share: float = 0.5  # Q: how often a combination is with the best of all, not of the section
 
     def minimise(self, cost: Cost, bounds: Bounds, evaluations: int, seed: int = 0) -> Trial:
         """Return the best point of exactly this many evaluations."""
@@ -71,7 +71,7 @@ class FarmlandFertility:
             for number, index in places:
                 # As printed, a combination only leads away from the best, and short searches lose to random ones.
                 signs = rng.choice([-1, 1], len(low))
-                if rng.random() < self.global_odds:
+                if rng.random() < self.global_share:
                     yield move(number, index, signs * omega, _best(everyone(), 1))
                 else:
                     yield move(number, index, signs * rng.random(len(low)), local_memories[number])

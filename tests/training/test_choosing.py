@@ -42,7 +42,8 @@ def test_a_model_that_is_spoilt_late_is_not_the_one_kept(bindweed, drawn, after_
         for tensor in trainer.recipe.averaged.stored() if trainer.step == 20 else ():
             tensor.copy_(torch.rand_like(tensor) / 100)
 
-    monkeypatch.setattr(run, "_LEAST_STEPS_BETWEEN", 1)  # eight photos are then validated from step 16
+    monkeypatch.setattr(run, "_LEAST_STEPS_BETWEEN", 16)
+    monkeypatch.setattr(run, "_STEPS_PER_VALID_PHOTO", 0)
     after_each_step(spoil)
     reports = []
     outcome = train(Settings((str(drawn[2]),), valid=str(drawn[1]), size=(128, 128), steps=20), "run", reports.append)

@@ -12,10 +12,17 @@ from bindweed_cli.darknet.cfg import parse_sections
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.datasets.dataset import Annotations
+from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.model.record import Record
 from bindweed_cli.training.batches import Batch
+from bindweed_cli.training.distributed import World
+from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.recipes.classic.loss import LossSettings, head_deltas
 from bindweed_cli.training.recipes.classic.rates import rate_schedule
-from bindweed_cli.training.recipes.classic.settings import ClassicSettings, ignored_keys
+from bindweed_cli.training.recipes.classic.recipe import Classic, ignored_keys
+from bindweed_cli.training.trainer import Trainer
+
+pytestmark = pytest.mark.slow
 
 
 def test_deltas_and_costs_are_darknets(shared):
@@ -29,7 +36,7 @@ def test_deltas_and_costs_are_darknets(shared):
     )
     for index, head in network.heads.items():
         logits = torch.from_numpy(recorded[f"head_input_{index}"]).reshape(1, *head.shape)
-        deltas = head_deltas(logits, head, LossSettings.of(network.sections[index]), batch).numpy()
+        deltas = head_deltas(logits, head, LossSettings(network.sections[index]), batch).numpy()
         np.testing.assert_allclose(deltas.ravel(), recorded[f"delta_{index}"].ravel(), atol=1e-5)
         assert (deltas**2).sum() == pytest.approx(recorded[f"cost_{index}"].item(), rel=1e-4)
 
@@ -112,9 +119,9 @@ def test_a_larger_stopbackward_frees_the_backbone_at_that_iteration(bindweed, da
 
 
 @pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny"])
-def test_stock_cfgs_have_no_ignored_keys(shared, name):
+def test_stock_cfgs_have_no_ignored_keys(shared, scenes, name):
     network = read_network(shared / f"darknet/cfgs/{name}.cfg")
-    ClassicSettings.of(network)
+    Trainer(Classic(DarknetModule(network), Record.of(network, ())), Reader().load([scenes]), World("cpu"), 0)
     assert ignored_keys(network) == []
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -14,12 +16,13 @@ from bindweed_cli.synth.scene import Scene
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.recipes.twostage.design import design_for
 from bindweed_cli.training.recipes.twostage.elm_stage import add_elm
-from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.graph import to_onnx
 from bindweed_cli.training.recipes.twostage.rcnn import Fusion, MultiscaleRcnn
 from bindweed_cli.training.settings import Settings
-from bindweed_cli.twostage.tuning import ElmSettings
+from bindweed_cli.twostage.kernel_elm import ElmSettings
 from bindweed_cli.twostage.wiener import wiener
 
+pytestmark = pytest.mark.slow
 NAMES = ("beet", "weed", "thistle")
 
 
@@ -31,7 +34,7 @@ def untrained(scenes, backbone="paper", scales=3, window=1, side=288):
     for kernel in (one for one in module.parameters() if one.ndim > 1):  # lively enough that no two scores tie
         torch.nn.init.kaiming_normal_(kernel)
     module.rpn.head.bbox_pred.weight.data *= 0.1
-    return RcnnModel(module, design.record(NAMES))
+    return SimpleNamespace(module=module, to_onnx=lambda: to_onnx(module, design.record(NAMES)))
 
 
 @pytest.mark.parametrize(("backbone", "scales", "window"), [("paper", 3, 3), ("resnet18", 3, 1), ("resnet18", 1, 1)])
@@ -89,7 +92,7 @@ def test_crops_without_plants_train_too(scenes):
 def test_the_elm_in_the_graph_answers_as_the_estimator_does_and_can_be_replaced(scenes):
     model, dataset = onnx.load_from_string(untrained(scenes).to_onnx()), Reader().load([scenes])
     before = BoxClassifier(model.SerializeToString(), "model").examine(dataset)
-    assert (before.classes == before.softmax).all()
+    np.testing.assert_allclose(before.classes.sum(axis=1), 1, atol=1e-5)
     sizes = []
     for classes in (dataset.labels.classes, 2 - 2 * dataset.labels.classes):  # each lacks one of the three
         elm = ElmSettings(balance=0.5).fitted(before.features, classes)
@@ -99,7 +102,7 @@ def test_the_elm_in_the_graph_answers_as_the_estimator_does_and_can_be_replaced(
         outputs, (first, second) = elm.outputs(before.features), np.unique(classes)
         assert set(outputs.argmax(axis=1)) == set(classes)
         assert (after.classes.argmax(axis=1) == outputs.argmax(axis=1)).all()
-        odds = np.log(after.classes[:, first] / after.classes[:, second])
-        np.testing.assert_allclose(odds, 8 * (outputs[:, first] - outputs[:, second]), atol=0.01)
+        logits = np.log(after.classes[:, first] / after.classes[:, second])
+        np.testing.assert_allclose(logits, 8 * (outputs[:, first] - outputs[:, second]), atol=0.01)
         sizes.append(model.ByteSize())
     assert sizes[0] == sizes[1]

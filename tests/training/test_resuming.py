@@ -84,14 +84,14 @@ def test_a_resume_that_contradicts_its_run_is_refused(bindweed, drawn):
     call = ("train", drawn[1], "--out", "run", "--resume")
     bindweed(*call, "--valid", drawn[2], "--size", 64, "--steps", 1)
     for flags, named in (
-        (("--arch", "tiny"), "with --arch swift"),
-        (("--size", 96), "with --size 64x64"),
-        (("--no-synth",), "with --synth"),
-        (("--seed", 1), "with --seed 0"),
-        (("--recipe", "paper"), "with --recipe quick"),
-        (("--crop", "weed"), "with"),
-        (("--mm-per-pixel", 2), "without --mm-per-pixel"),
-        (("--class-map", "weed=dock"), "without --class-map"),
+        (("--arch", "tiny"), "with another --arch: swift"),
+        (("--size", 96), "with another --size: (64, 64)"),
+        (("--no-synth",), "with another --synth"),
+        (("--seed", 1), "with another --seed: 0"),
+        (("--recipe", "paper"), "with another --recipe: quick"),
+        (("--crop", "weed"), "with another --crop"),
+        (("--mm-per-pixel", 2), "with another --mm-per-pixel"),
+        (("--class-map", "weed=dock"), "with another --class-map"),
         (("--valid", drawn[0]), "with other photos"),
         (("--borrow", drawn[0]), "with other photos"),
     ):

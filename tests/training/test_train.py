@@ -16,8 +16,8 @@ from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
 from bindweed_cli.training.recipes.quick import recipe as quick_recipe
+from bindweed_cli.training.recipes.yolo import starting_weights
 from bindweed_cli.training.settings import Settings
-from bindweed_cli.training.starting_weights import starting_weights
 
 pytestmark = pytest.mark.slow
 

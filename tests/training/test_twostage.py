@@ -17,6 +17,7 @@ from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.training import run
 from bindweed_cli.training.recipes.twostage import elm_stage
 
+pytestmark = pytest.mark.slow
 OFFLINE = ("--backbone", "paper", "--size", 128)
 
 

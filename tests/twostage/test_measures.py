@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from bindweed_cli.twostage.measures import Measures
+from bindweed_cli.evaluation.box_classifier import Measures
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # scikit-learn's, on a single class

@@ -6,8 +6,7 @@ from sklearn.metrics import recall_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from bindweed_cli.twostage.farmland import Trial
-from bindweed_cli.twostage.kernel_elm import KernelELM, held_out_outputs
-from bindweed_cli.twostage.tuning import ElmSettings, tune
+from bindweed_cli.twostage.kernel_elm import ElmSettings, held_out_outputs, tune
 
 
 @pytest.mark.parametrize(("width", "ridge"), [(0.7, 0.01), (1.8, 0.01), (1, 0.3)])
@@ -17,7 +16,7 @@ def test_the_kernel_elm_and_its_held_out_outputs_are_scikit_learns(width, ridge)
     groups, means = np.random.default_rng(0).integers(7, size=120), targets.mean(axis=0)
     reference = KernelRidge(alpha=ridge, kernel="rbf", gamma=1 / (2 * width**2 * features.var(axis=0).sum()))
     expected = reference.fit(features, targets - means).predict(features + 0.1) + means
-    found = KernelELM.fitted(features, targets, width, ridge).outputs(features + 0.1)
+    found = ElmSettings(width, ridge).fitted(features, classes).outputs(features + 0.1)
     np.testing.assert_allclose(found, expected, atol=2e-3)
     expected = cross_val_predict(reference, features, targets - means, groups=groups, cv=LeaveOneGroupOut()) + means
     np.testing.assert_allclose(held_out_outputs(features, targets, groups, width, ridge), expected, atol=2e-3)

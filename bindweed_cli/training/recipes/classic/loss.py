@@ -1,7 +1,5 @@
 """Darknet's YOLOv3 loss. Darknet has no such function: it writes a delta, the negative gradient, for each logit."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,35 +14,18 @@ _BOX_LOSSES = ("mse", "iou", "giou", "diou", "ciou")
 _SURE_OF_A_CLASS = 0.25
 
 
-@dataclass(frozen=True)
 class LossSettings:
-    ignore_thresh: float = 0.5
-    iou_thresh: float = 1.0
-    box_loss: str = "mse"
-    box_weight: float = 0.75
-    object_weight: float = 1.0
-    empty_weight: float = 1.0
-    max_delta: float = float("inf")
-    smoothing: float = 0.0
-
-    @staticmethod
-    def of(section: Section) -> "LossSettings":
-        if (box_loss := section.word("iou_loss", "mse")) not in _BOX_LOSSES:
-            raise section.error(
-                "iou_loss", f"iou_loss={box_loss} is not supported. These are: {', '.join(_BOX_LOSSES)}."
+    def __init__(self, head: Section) -> None:
+        self.box_loss = head.word("iou_loss", "mse")
+        if self.box_loss not in _BOX_LOSSES:
+            raise head.error(
+                "iou_loss", f"iou_loss={self.box_loss} is not supported. These are: {', '.join(_BOX_LOSSES)}."
             )
-        number = section.number
-        weight = number("obj_normalizer", 1)
-        return LossSettings(
-            number("ignore_thresh", 0.5),
-            number("iou_thresh", 1),
-            box_loss,
-            number("iou_normalizer", 0.75),
-            weight,
-            weight,
-            number("max_delta", float("inf")),
-            number("label_smooth_eps", 0),
-        )
+        self.ignore_thresh, self.iou_thresh = head.number("ignore_thresh", 0.5), head.number("iou_thresh", 1)
+        self.box_weight = head.number("iou_normalizer", 0.75)
+        self.object_weight = self.empty_weight = head.number("obj_normalizer", 1)
+        self.max_delta = head.number("max_delta", float("inf"))
+        self.smoothing = head.number("label_smooth_eps", 0)
 
 
 def head_deltas(output: Tensor, head: Head, settings: LossSettings, batch: Batch) -> Tensor:

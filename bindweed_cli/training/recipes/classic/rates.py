@@ -8,11 +8,8 @@ from bindweed_cli.darknet.cfg import Section
 
 def rate_schedule(net: Section) -> Callable[[int], float]:
     """Return the rate at each iteration, as a cfg's [net] section sets it."""
-    base, burn_in, power = (
-        net.number("learning_rate", 0.001),
-        net.integer("burn_in", 0, least=0),
-        net.number("power", 4),
-    )
+    base, power = net.number("learning_rate", 0.001), net.number("power", 4)
+    burn_in = net.integer("burn_in", 0, least=0)
     policy = _policy(net, base, power)
     return lambda iteration: base * (iteration / burn_in) ** power if iteration < burn_in else policy(iteration)
 
@@ -39,11 +36,8 @@ def _policy(net: Section, base: float, power: float) -> Callable[[int], float]:
             gamma, step = net.number("gamma", 1), net.integer("step", 1)
             return lambda t: base * (1 + math.tanh(gamma * (step - t) / 2)) / 2
         case "sgdr":
-            least, first, growth = (
-                net.number("learning_rate_min", 0.00001),
-                net.integer("sgdr_cycle", last),
-                net.integer("sgdr_mult", 2),
-            )
+            least = net.number("learning_rate_min", 0.00001)
+            first, growth = net.integer("sgdr_cycle", last), net.integer("sgdr_mult", 2)
             return lambda t: least + (base - least) * (1 + math.cos(math.pi * _cycle_share(t, first, growth))) / 2
         case other:
             raise net.error(

@@ -13,15 +13,18 @@ from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import shrunk
 from bindweed_cli.model.locating import DarknetModel
 from bindweed_cli.model.record import Record
+from bindweed_cli.synth.field import FieldRecipe
 from bindweed_cli.synth.supply import Supply
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.mask_loss import mask_loss
 from bindweed_cli.training.module import DarknetModule
-from bindweed_cli.training.recipes.on_crops import OnCrops, synthesis
+from bindweed_cli.training.recipe import Recipe, own_plants
 from bindweed_cli.training.recipes.quick.loss import detection_loss
 
 _RATE, _TUNED_PARAMETERS = 0.004, 1e6
+_FINE_TUNING_CROPS = 8  # in a short run, more and smaller steps learn more
+_STEPS_FOR_TEN, _MOST_STEPS = 300, 8000
 _AUXILIARY_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
 _STEPS_PER_MASK = 3  # the branch costs a fifth of a step, and masks that are guessed from boxes are soon learned
 # The first two layers take a third of a step, and settle early. Each is frozen at its share of the budget.
@@ -29,10 +32,11 @@ _FROZEN_FROM = (0.1, 0.3)
 _DEEP = 10  # convolutions; with fewer, a network needs all of them to keep learning
 
 
-class Quick(OnCrops):
+class Quick(Recipe):
     module: DarknetModule
     averaged: DarknetModule
     splits_batches = True
+    _crops_per_step = 16
 
     def __init__(self, module: DarknetModule, record: Record, pastes: bool, auxiliary: Sequence[Dataset]) -> None:
         self.module, self.averaged, self.record = module, copy.deepcopy(module), record
@@ -44,9 +48,15 @@ class Quick(OnCrops):
         auxiliary_size = partial(shrunk, longest=round(_AUXILIARY_DETAIL * max(record.size)))
         self._auxiliary = [Supply.of(PhotoStore(one, auxiliary_size)) for one in auxiliary]
 
+    def fine_tune(self, photos: int) -> None:
+        """Take a budget that suits a start which already finds plants, and a set of this many photos."""
+        self.default_steps = min(_MOST_STEPS, round(_STEPS_FOR_TEN * max(1, photos / 10) ** 0.7))
+        self._crops_per_step = _FINE_TUNING_CROPS
+
     def learn_from(self, dataset: Dataset) -> None:
         store = PhotoStore(dataset, self.record.working_size)
-        self._crops = Crops(store, synthesis(store, self._auxiliary) if self._pastes else None, self._network.stride)
+        synthesis = FieldRecipe(own_plants(store), self._auxiliary) if self._pastes else None
+        self._crops = Crops(store, synthesis, self._network.stride, count=self._crops_per_step)
         self._steps_per_mask = 1 if dataset.has_masks else _STEPS_PER_MASK
 
     def begin_step(self, step: int, spent: float) -> float:
@@ -62,5 +72,5 @@ class Quick(OnCrops):
         boxes = detection_loss(outputs, self._heads, batch)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
 
-    def model(self, record: Record, seen: int) -> DarknetModel:
-        return DarknetModel(self._network, self.averaged.dump_weights(seen), record)
+    def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
+        return DarknetModel(self._network, self.averaged.dump_weights(seen), record).files(record.threshold)

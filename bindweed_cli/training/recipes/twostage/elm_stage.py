@@ -14,9 +14,8 @@ from bindweed_cli.model.export.graph import Nodes
 from bindweed_cli.model.session import Device
 from bindweed_cli.training.data import Data
 from bindweed_cli.training.settings import Settings
-from bindweed_cli.training.validation import validate
-from bindweed_cli.twostage.kernel_elm import KernelELM
-from bindweed_cli.twostage.tuning import tune
+from bindweed_cli.training.validation import measure
+from bindweed_cli.twostage.kernel_elm import KernelELM, tune
 
 _MODEL, _PREFIX = "best.onnx", "elm_"
 _SHARPNESS = 8.0  # turns outputs near 0 and 1 into logits
@@ -35,7 +34,7 @@ def fit_elm(out: OutputFolder, data: Data, settings: Settings, device: Device) -
     elm, seconds = tuned.fitted(features, labels.classes), time.monotonic() - before
     model, summary = onnx.load_from_string(trained), {"units": len(elm.centres), **tuned._asdict()}
     add_elm(model, elm, len(dataset.names))
-    record = validate(model.SerializeToString(), data.valid, device)[0] if data.valid else classifier.record
+    record, _ = measure(model.SerializeToString(), data.train, data.valid, device)
     metadata = {one.key: one.value for one in model.metadata_props}
     onnx.helper.set_model_props(model, metadata | {"bindweed": record.to_json(), "elm": json.dumps(summary)})
     out.write(_MODEL, model.SerializeToString())

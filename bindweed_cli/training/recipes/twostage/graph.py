@@ -1,13 +1,11 @@
 """The trained detector as one ONNX graph, from a photo's bytes to scored boxes."""
 
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 from torch import Tensor, nn
 
-from bindweed_cli.core.names import format_names
 from bindweed_cli.model.export.graph import Graph
 from bindweed_cli.model.record import Record
 from bindweed_cli.training.recipes.twostage.design import PROPOSAL_OVERLAP, PROPOSAL_STRIDE
@@ -17,46 +15,37 @@ _LEAST_OBJECTNESS = 0.02
 _PIXELS_PER_PROPOSAL = 512  # the limit grows with the photo, so dense ones are not cut short
 
 
-@dataclass(frozen=True)
-class RcnnModel:
-    module: MultiscaleRcnn
-    record: Record
+def to_onnx(module: MultiscaleRcnn, record: Record) -> bytes:
+    """Return the model file. It takes one photo, and returns `boxes` in its pixels and their `scores`.
 
-    def to_onnx(self) -> bytes:
-        """Return the model file. It takes one photo, and returns `boxes` in its pixels and their `scores`.
-
-        Inside it, `proposals` lead to `features`, `softmax` and `classes`, which are the softmax until an ELM is added.
-        """
-        graph, classes = _RcnnGraph(self.module), len(self.record.names)
-        op = graph.op
-        proposals, objectness = graph.proposals()
-        inner = [graph.named(proposals, "proposals", ["count", 4])]
-        pooled = graph.pooled("proposals")
-        logits, deltas = graph.predictions(pooled)
-        means = [graph.unit(op("ReduceMean", one, axes=[2, 3], keepdims=0)) for one in pooled]
-        inner += [
-            graph.named(op("Concat", *means, axis=1), "features", ["count", sum(self.module.design.channels)]),
-            graph.named(op("Softmax", graph.columns(logits, 1, 1 + classes)), "softmax", ["count", classes]),
-            graph.named("softmax", "classes", ["count", classes]),
-        ]
-        is_plant = op("ReduceSum", graph.columns(op("Softmax", logits), 1, 1 + classes), graph.integers([1]))
-        is_plant = op("Mul", is_plant, op("Sqrt", objectness))  # the two stages together rank better than either
-        start, stop = graph.columns("proposals", 0, 2), graph.columns("proposals", 2, 4)
-        centres = op("Mul", op("Add", start, stop), graph.constant(0.5))
-        deltas = op("Div", deltas, graph.constant(self.module.roi_heads.box_coder.weights))
-        boxes = graph.moved(centres, op("Sub", stop, start), deltas)
-        scores = op("Mul", is_plant, op("Mean", "softmax", "classes"))  # the ELM alone ranks a rare class worse
-        outputs = [
-            graph.named(op("Unsqueeze", result, graph.integers([0])), name, [1, "count", columns])
-            for result, name, columns in ((boxes, "boxes", 4), (scores, "scores", classes))
-        ]
-        model: onnx.ModelProto = graph.model(outputs, self.record)
-        model.graph.value_info.extend(inner)
-        return model.SerializeToString()
-
-    def files(self, threshold: float) -> dict[str, bytes | str]:
-        stamped = RcnnModel(self.module, replace(self.record, threshold=threshold))
-        return {".names": format_names(self.record.names), ".onnx": stamped.to_onnx()}
+    Inside it, `proposals` lead to `features`, `softmax` and `classes`, which are the softmax until an ELM is added.
+    """
+    graph, classes = _RcnnGraph(module), len(record.names)
+    op = graph.op
+    proposals, objectness = graph.proposals()
+    inner = [graph.named(proposals, "proposals", ["count", 4])]
+    pooled = graph.pooled("proposals")
+    logits, deltas = graph.predictions(pooled)
+    means = [graph.unit(op("ReduceMean", one, axes=[2, 3], keepdims=0)) for one in pooled]
+    inner += [
+        graph.named(op("Concat", *means, axis=1), "features", ["count", sum(module.design.channels)]),
+        graph.named(op("Softmax", graph.columns(logits, 1, 1 + classes)), "softmax", ["count", classes]),
+        graph.named("softmax", "classes", ["count", classes]),
+    ]
+    is_plant = op("ReduceSum", graph.columns(op("Softmax", logits), 1, 1 + classes), graph.integers([1]))
+    is_plant = op("Mul", is_plant, op("Sqrt", objectness))  # the two stages together rank better than either
+    start, stop = graph.columns("proposals", 0, 2), graph.columns("proposals", 2, 4)
+    centres = op("Mul", op("Add", start, stop), graph.constant(0.5))
+    deltas = op("Div", deltas, graph.constant(module.roi_heads.box_coder.weights))
+    boxes = graph.moved(centres, op("Sub", stop, start), deltas)
+    scores = op("Mul", is_plant, op("Mean", "softmax", "classes"))  # the ELM alone ranks a rare class worse
+    outputs = [
+        graph.named(op("Unsqueeze", result, graph.integers([0])), name, [1, "count", columns])
+        for result, name, columns in ((boxes, "boxes", 4), (scores, "scores", classes))
+    ]
+    model: onnx.ModelProto = graph.model(outputs, record)
+    model.graph.value_info.extend(inner)
+    return model.SerializeToString()
 
 
 class _RcnnGraph(Graph):
@@ -69,7 +58,7 @@ class _RcnnGraph(Graph):
         ]
 
     def proposals(self) -> tuple[str, str]:
-        """Return the corners of what may be plants, and the odds that they are."""
+        """Return the corners of what may be plants, and the probability that they are."""
         op, head, anchors = self.op, self._module.rpn.head, self._module.design.anchors
         fused = self._fused(self._module.map_fusion, [self._on_proposal_grid(*one) for one in self._stages])
         hidden = op("Relu", self._layer(head.conv[0][0], fused))

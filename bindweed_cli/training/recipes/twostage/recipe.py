@@ -6,23 +6,24 @@ from functools import partial
 from numpy.random import Generator
 from torch import Tensor
 
-from bindweed_cli.core.names import Names
+from bindweed_cli.core.names import Names, format_names
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.model.record import Record
+from bindweed_cli.synth.field import FieldRecipe
 from bindweed_cli.training.batches import Batch
 from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.imagenet import resnet18_weights
-from bindweed_cli.training.recipes.on_crops import OnCrops, synthesis
+from bindweed_cli.training.recipe import Recipe, own_plants
 from bindweed_cli.training.recipes.twostage.design import Design
-from bindweed_cli.training.recipes.twostage.graph import RcnnModel
+from bindweed_cli.training.recipes.twostage.graph import to_onnx
 from bindweed_cli.training.recipes.twostage.rcnn import MultiscaleRcnn
 from bindweed_cli.twostage.wiener import wiener
 
 _CROP_SIDE, _CROPS_PER_STEP = 192, 8
 
 
-class TwoStage(OnCrops):
+class TwoStage(Recipe):
     module: MultiscaleRcnn
     averaged: MultiscaleRcnn
     peak_rate = 0.0015
@@ -35,8 +36,8 @@ class TwoStage(OnCrops):
 
     def learn_from(self, dataset: Dataset) -> None:
         store = PhotoStore(dataset, self.record.working_size, partial(wiener, window=self.record.wiener))
-        recipe = synthesis(store) if self._pastes else None
-        self._crops = Crops(store, recipe, self.record.stride, _CROP_SIDE, _CROPS_PER_STEP)
+        synthesis = FieldRecipe(own_plants(store)) if self._pastes else None
+        self._crops = Crops(store, synthesis, self.record.stride, _CROP_SIDE, _CROPS_PER_STEP)
 
     def batches(self, step: int, rng: Generator) -> list[Batch]:
         return [Batch.of(self._crops.batch(rng), 3)]
@@ -45,5 +46,5 @@ class TwoStage(OnCrops):
         loss = self.module.loss(outputs, batch)
         return loss, loss.item()
 
-    def model(self, record: Record, seen: int) -> RcnnModel:
-        return RcnnModel(self.averaged, record)
+    def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
+        return {".names": format_names(record.names), ".onnx": to_onnx(self.averaged, record)}
