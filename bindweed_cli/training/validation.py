@@ -15,8 +15,10 @@ from bindweed_cli.model.session import Device
 from bindweed_cli.scoring.scores import Curve, Scores
 
 LEAST_PHOTOS = 8  # for a range
-_RESAMPLES, _DEVIATIONS = 200, 2.0
-_BOXES_TO_TRUST = 100
+_RESAMPLES = 200
+# Resampling cannot show how other days and plots differ. With these margins, nine ranges in ten held on real sets.
+_MARGIN_BELOW, _MARGIN_ABOVE = 0.12, 0.05
+_THRESHOLDS = (0.1, 0.5)  # the lowest and the highest
 
 
 def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) -> tuple[Record, Scores | None]:
@@ -28,7 +30,7 @@ def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) 
     photos = valid or train.subset(np.isin(range(len(train.photos)), with_plants[:: 1 + len(with_plants) // 16]))
     detector = Detector(onnx, "the model", device, threads_for(len(photos.photos)))
     evaluation = evaluate_model(detector, photos, {}, Rules())
-    scores, masks, threshold = evaluation.scores, evaluation.masks, _threshold(evaluation.scores)
+    scores, masks, threshold = evaluation.scores, evaluation.masks, _threshold(evaluation.scores.overall)
     if not valid:
         return replace(detector.record, threshold=threshold), None
     counts = evaluation.count_errors(threshold)
@@ -42,7 +44,7 @@ def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) 
 
 
 def map_range(scores: Scores, photos: int) -> tuple[float, float] | None:
-    """Return a range that holds the mAP on the whole field nine times in ten, by resampling the photos."""
+    """Return a range that holds the mAP on other such photos nine times in ten, by resampling the photos."""
     if photos < LEAST_PHOTOS:
         return None
     found, labels = scores.detections[~scores.matches.ignored], scores.labels
@@ -54,8 +56,8 @@ def map_range(scores: Scores, photos: int) -> tuple[float, float] | None:
             count = times[labels.photos[labels.classes == number]].sum()
             aps += [Curve(one.curve.scores[rows], one.curve.hits[rows], count).average_precision()] * bool(count)
         resamples += [np.mean(aps)] if aps else []
-    margin = _DEVIATIONS * float(np.std(resamples))
-    return round(max(0, scores.map - margin), 3), round(min(1, scores.map + margin), 3)
+    noise = 2 * float(np.std(resamples))
+    return round(max(0, scores.map - noise - _MARGIN_BELOW), 3), round(min(1, scores.map + noise + _MARGIN_ABOVE), 3)
 
 
 def has_fallen(score: float, earlier: Sequence[float], boxes: int) -> bool:
@@ -63,12 +65,13 @@ def has_fallen(score: float, earlier: Sequence[float], boxes: int) -> bool:
     return bool(score < max(earlier, default=0) - 0.5 / boxes**0.5)
 
 
-def _threshold(scores: Scores) -> float:
-    """Return 0.25 + n / (n + 100) * (best - 0.25), for n boxes and the threshold with the best F1."""
-    best, boxes = scores.overall.best_threshold(), scores.overall.labels
-    if scores.overall.at(best).f1 <= 0.1:  # too poor a model for that to mean anything
+def _threshold(found: Curve) -> float:
+    """Return the mean of the threshold with the best F1, and the one that finds as many plants as are labelled."""
+    best = found.best_threshold()
+    if found.at(best).f1 <= 0.1:  # too poor a model for those to mean anything
         return DEFAULT_THRESHOLD
-    return round(DEFAULT_THRESHOLD + boxes / (boxes + _BOXES_TO_TRUST) * (max(best, 0.05) - DEFAULT_THRESHOLD), 2)
+    even = found.scores[found.labels :].max(initial=0)
+    return round(float(np.clip((best + even) / 2, *_THRESHOLDS)), 2)
 
 
 def _row(values: Floats) -> tuple[float, ...]:
