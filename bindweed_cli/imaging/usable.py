@@ -10,6 +10,7 @@ import numpy as np
 
 from bindweed_cli.imaging.images import Image
 
+NO_COLOUR = "has no colour"
 _GRID = 128  # samples along each side
 _LAPLACIAN = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], np.float32) / 20**0.5  # white noise keeps its deviation
 _DARKEST, _BRIGHTEST = 15, 235  # mean grey levels
@@ -36,7 +37,7 @@ def why_unusable(image: Image, *, needs_colour: bool = True) -> str | None:
     texture = max(0.0, medium**2 - finest**2 / 16, 0.6 * (fine**2 - finest**2 / 4)) ** 0.5 - 0.38 * coarse
     if is_noise or (coarse < 8 and (texture < max(0.28, 0.004 * level) or coarse > 4.5 * fine)):
         return "shows only noise or blur, as through a covered lens"
-    return "has no colour" if needs_colour and _is_monochrome(colours) else None
+    return NO_COLOUR if needs_colour and _is_monochrome(colours) else None
 
 
 def _halved(image: Image) -> Image:

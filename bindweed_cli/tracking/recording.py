@@ -31,7 +31,8 @@ def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Itera
 
     def examine(frame: Frame) -> tuple[Frame, str | None, Boxes]:
         unusable = why_unusable(frame.pixels, needs_colour=work.detector.needs_colour)
-        return frame, unusable, Boxes.of() if unusable else work.detector(frame.pixels, work.threshold)
+        is_refused = unusable and work.detector.family.sees_only_ground
+        return frame, unusable, Boxes.of() if is_refused else work.detector(frame.pixels, work.threshold)
 
     with out.staging() as folder, closing(video.frames()) as frames:
         lines_path = folder / f"{name}.jsonl"
@@ -63,7 +64,7 @@ def record(video: Video, work: PhotoWork, out: OutputFolder, name: str) -> Itera
 def _lost(video: Video, frame: Frame, unusable: str | None) -> BindweedError:
     where = f"{video.name}: frame {frame.number + 1:,}"
     if unusable:
-        return BindweedError(f"{where} {unusable}. Such frames have no boxes, so the plants cannot be counted.")
+        return BindweedError(f"{where} {unusable}, so the plants cannot be counted.")
     return BindweedError(f"{where} lost the ground's motion. Plants have boxes, but cannot be counted. {ADVICE}")
 
 

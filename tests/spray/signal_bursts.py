@@ -1,6 +1,7 @@
 """Run by test_signals.py. Forks `bindweed spray` on mock pins again and again, and sends each a burst of signals."""
 
 import atexit
+import gc
 import mmap
 import os
 import random
@@ -14,11 +15,12 @@ from gpiozero import Device
 from gpiozero.pins.mock import MockFactory, MockPin
 from passes import GROUND, NAMES
 
-from bindweed_cli import Boxes
+from bindweed_cli import Boom, Boxes
 from bindweed_cli.commands import spray
 from bindweed_cli.imaging.cameras import Frame
 from bindweed_cli.model.record import Record
 from bindweed_cli.spray import planner, signals
+from bindweed_cli.spray.drivers import GpioValves
 
 SIGNALS = "INT TERM HUP QUIT TSTP TTOU USR1 USR2 ALRM XCPU ABRT PROF"
 NUMBERS = [getattr(signal, f"SIG{name}") for name in SIGNALS.split()]
@@ -88,5 +90,8 @@ if __name__ == "__main__":
     levels, Device.pin_factory = mmap.mmap(-1, 3), MockFactory(pin_class=SlowPin)
     spray.load, spray.Video = lambda *_, **__: AllWeeds(), lambda _: SimpleNamespace(frames=frames)
     planner._MIN_TIMEOUT_S = planner._MAX_TIMEOUT_S = 60  # so that only a signal closes the valves
+    planner.Planner(lambda _: Boxes.of(), AllWeeds.record, Boom(1, 1, 0), (), ()).update(GROUND[:300], 0)  # warm up
+    GpioValves([5, 6, 7])
+    gc.freeze()
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         burst(seed)

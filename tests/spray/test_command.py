@@ -133,7 +133,7 @@ def test_a_picture_that_shows_nothing_is_a_fault_whatever_the_model_finds(bindwe
     monkeypatch.setattr(bindweed_cli.Detector, "__call__", lambda *_, **__: Boxes.of([0, 0, 1, 1], [1]))
     frames = [GROUND[top : top + 300] for top in range(2700, 2300, -16)] + [blind(seed) for seed in range(30)]
     result = bindweed("spray", write_video("pass.avi", frames), *BOOM, "--speed", 0.5, "--forward", "up", status=1)
-    assert "noise or blur" in result.stderr
+    assert "Check the camera, its lens" in result.stderr
     assert result.stdout.count("heartbeat") == 25
     assert '"open"' in result.stdout
     assert not valves_left_open(result.stdout)
@@ -143,6 +143,8 @@ def test_a_grey_video_is_refused(bindweed):
     frames = [cv2.cvtColor(cv2.cvtColor(one, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for one in drawn_pass()[0][:5]]
     assert "has no colour" in bindweed.error("spray", write_video("grey.avi", frames), *BOOM)
     assert "has no colour" in bindweed("detect", "grey.avi", status=1).stderr
+    line = json.loads(Path("predictions/grey.jsonl").read_text().splitlines()[0])
+    assert (line["objects"], line["unusable"]) == ([], "has no colour")
 
 
 def test_ground_that_passes_between_frames_is_a_fault(bindweed):

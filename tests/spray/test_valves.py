@@ -118,6 +118,21 @@ def test_every_fault_closes_an_open_valve(fault, monkeypatch):
         assert "close" in events[:-3]
 
 
+def test_frames_that_stay_too_old_open_nothing_and_are_a_fault(monkeypatch):
+    monkeypatch.setattr(running, "_STALL_S", 0.3)
+    valves, start = Valves(), time.perf_counter() - 0.5
+
+    def frames():
+        for number in range(2000):
+            time.sleep(0.02)
+            yield Frame(number, number / 50, GROUND[2700 - number :][:300], start + number / 50)
+
+    sprayer = Sprayer(lambda _: Boxes.of([0, 0, 1, 1], [1]), NAMES, Boom(1, 0.4, 0, forward="up"))
+    with pytest.raises(BindweedError, match=r"No fresh frame|hangs"):
+        run_live(sprayer, frames(), print, valves)
+    assert valves.states == [[False]]
+
+
 def test_between_frames_that_do_not_overlap_valves_follow_the_odometer(monkeypatch):
     """One frame shows two weeds. The wheel passes the first, stops short of the second, and goes on."""
     monkeypatch.setattr(planner, "_MIN_TIMEOUT_S", 30)
