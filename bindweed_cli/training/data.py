@@ -34,6 +34,7 @@ class Data:
     auxiliary: Sequence[Dataset]
     trained_on: tuple[str, ...]  # the fingerprints of all that they do learn
     checksum: int  # of the photos' names and labels, so it stays the same when the sets move
+    model_labelled: int = 0  # how many of the training photos the teacher labelled
 
     @staticmethod
     def read(settings: Settings, learned_before: Collection[str], progress: Callable[[int, int], None]) -> "Data":
@@ -51,15 +52,17 @@ class Data:
         checksum, learned = _checksum([train, *filter(None, [valid]), *auxiliary]), set(learned_before)
         if not valid and settings.holds_out:
             train, valid = _hold_out(train, learned, settings.seed)
+        drawn = sum(photo.is_boxed for photo in train.photos)
         if len(train.points):
             from bindweed_cli.training.teacher.pseudo_labels import pseudo_labelled  # scikit-learn is slow to import
 
             train = pseudo_labelled(train, progress)
-        if not len(train.labels):
+        if train.labels.crowd.all():
             raise BindweedError(f"{train.source} has no boxes to learn from.")
         shown = {path for one in (train, *auxiliary) for path in chain(*photos_shown(one))}
         learned.update(map(fingerprint, filter(os.path.isfile, shown)))
-        return Data(train, _unseen(valid, learned) if valid else None, auxiliary, tuple(sorted(learned)), checksum)
+        valid = _unseen(valid, learned) if valid else None
+        return Data(train, valid, auxiliary, tuple(sorted(learned)), checksum, len(train.photos) - drawn)
 
     def with_names(self, names: Names, owner: str) -> "Data":
         train = conformed(self.train, names, owner)

@@ -137,7 +137,7 @@ def _recipe(state: RunState, data: Data, *, is_new: bool) -> Recipe:
             state.fine_tunes = len(weights.convolutions) == len(network.convolutions)
         recipe = Paper(module, record) if settings.recipe == "paper" else Quick(module, record, synth, data.auxiliary)
         if isinstance(recipe, Quick) and state.fine_tunes and not data.auxiliary:
-            recipe.fine_tune(len(data.train.photos))
+            recipe.fine_tune(len(data.train.photos) - 0.75 * data.model_labelled)  # the teacher's labels teach less
     recipe.record = data.described(recipe.record, settings)
     steps = settings.steps or (None if settings.minutes else recipe.default_steps)
     state.settings = replace(settings, size=recipe.record.size, steps=steps, synth=synth)

@@ -9,13 +9,14 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.detect.detector import Detector
+from bindweed_cli.detect.pipeline import detect_dataset
 from bindweed_cli.evaluation.evaluating import Rules, evaluate_model
 from bindweed_cli.model.record import DEFAULT_THRESHOLD, Accuracy, Record
 from bindweed_cli.model.session import Device
-from bindweed_cli.scoring.scores import Curve, Scores
+from bindweed_cli.scoring.scores import SCORE_FLOOR, Curve, Scores, score_annotations
 
 LEAST_PHOTOS = 8  # for a range
-_RESAMPLES = 200
+_RESAMPLES, _SAMPLE = 200, 32  # a sample of up to this many photos chooses the threshold
 # Resampling cannot show how other days and plots differ. With these margins, nine ranges in ten held on real sets.
 _MARGIN_BELOW, _MARGIN_ABOVE = 0.12, 0.05
 _THRESHOLDS = (0.1, 0.5)  # the lowest and the highest
@@ -24,23 +25,26 @@ _THRESHOLDS = (0.1, 0.5)  # the lowest and the highest
 def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) -> tuple[Record, Scores | None]:
     """Return the model's record with its threshold and its accuracy, and the scores on `valid`.
 
-    Without such photos, a few of `train` choose the threshold, and there is no score.
+    Without such photos, those of `train` choose the threshold, and there is no score.
     """
-    with_plants = np.unique(train.labels.photos)
-    photos = valid or train.subset(np.isin(range(len(train.photos)), with_plants[:: 1 + len(with_plants) // 16]))
+    photos = valid or train
     detector = Detector(onnx, "the model", device, threads_for(len(photos.photos)))
-    evaluation = evaluate_model(detector, photos, {}, Rules())
-    scores, masks, threshold = evaluation.scores, evaluation.masks, _threshold(evaluation.scores.overall)
+    with_plants = np.unique(photos.labels.photos[~(photos.labels.crowd | photos.labels.difficult)])
+    sample = photos.subset(np.isin(range(len(photos.photos)), with_plants[:: 1 + len(with_plants) // _SAMPLE]))
+    found = score_annotations(sample.labels, detect_dataset(detector, sample, SCORE_FLOOR), sample.names).overall
+    # The threshold comes first, since it changes which leaves count as held by a box.
+    detector.record = record = replace(detector.record, threshold=_threshold(found))
     if not valid:
-        return replace(detector.record, threshold=threshold), None
-    counts = evaluation.count_errors(threshold)
+        return record, None
+    evaluation = evaluate_model(detector, valid, {}, Rules())
+    scores, masks, counts = evaluation.scores, evaluation.masks, evaluation.count_errors(record.threshold)
     accuracy = Accuracy(
         len(valid.photos), scores.map, map_range(scores, len(valid.photos)), _row(counts.error), _row(counts.bias)
     )
     if masks and not any(photo.outlined_by for photo in valid.photos):
         cover = masks.cover
         accuracy = replace(accuracy, cover_error=_row(100 * cover.error), cover_bias=_row(100 * cover.bias))
-    return replace(detector.record, threshold=threshold, accuracy=accuracy), scores
+    return replace(record, accuracy=accuracy), scores
 
 
 def map_range(scores: Scores, photos: int) -> tuple[float, float] | None:

@@ -120,7 +120,7 @@ def test_a_larger_stopbackward_frees_the_backbone_at_that_iteration(bindweed, da
 
 @pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny"])
 def test_stock_cfgs_have_no_ignored_keys(shared, scenes, name):
-    network = read_network(shared / f"darknet/cfgs/{name}.cfg")
+    network = parse_network((shared / f"darknet/cfgs/{name}.cfg").read_text().replace("\nbatch=1\n", "\nbatch=2\n"))
     Trainer(Classic(DarknetModule(network), Record.of(network, ())), Reader().load([scenes]), World("cpu"), 0)
     assert ignored_keys(network) == []
 

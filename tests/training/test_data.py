@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from draw_scenes import write_scenes
 from samples import ROOT, SMALL_CFG, photo, write
 
 from bindweed_cli import load
@@ -14,6 +15,7 @@ from bindweed_cli.darknet.network import read_network
 from bindweed_cli.datasets.dataset import UNKNOWN, Annotations
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.model.record import Record
+from bindweed_cli.training import run
 from bindweed_cli.training.data import Data
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.recipes.quick.recipe import Quick
@@ -64,17 +66,17 @@ def test_a_small_set_is_learned_whole_and_gets_no_score(bindweed, scenes):
 
 
 def test_no_photo_is_scored_that_a_start_or_its_start_has_learned(drawn):
-    def run(name, photos, **settings):
+    def record(name, photos, **settings):
         return train(Settings((str(photos),), steps=1, **settings), name).record
 
-    run("first", drawn[1], model=str(write("small.cfg", SMALL_CFG)))
-    run("second", drawn[0], model="first")
+    record("first", drawn[1], model=str(write("small.cfg", SMALL_CFG)))
+    record("second", drawn[0], model="first")
     shutil.copytree(drawn[2], "mixed")
     for file in drawn[1].glob("drawn_*"):
         shutil.copy(file, f"mixed/renamed_{file.name}")
-    assert run("third", drawn[0], model="second", valid="mixed").accuracy.photos == 12
-    assert run("fourth", drawn[0], model="second", valid=str(drawn[1])).accuracy is None
-    anew = run("fifth", drawn[0], model="third", init="none", valid="mixed")
+    assert record("third", drawn[0], model="second", valid="mixed").accuracy.photos == 12
+    assert record("fourth", drawn[0], model="second", valid=str(drawn[1])).accuracy is None
+    anew = record("fifth", drawn[0], model="third", init="none", valid="mixed")
     assert (anew.accuracy.photos, len(anew.trained_on)) == (20, 40)
 
 
@@ -102,6 +104,21 @@ def test_the_crop_is_stored_and_passed_on_to_a_model_with_the_same_classes(bindw
     bindweed(*call, "--size", 64, "--crop", "maize", "--out", "run")
     bindweed(*call, "--model", "run", "--out", "next")
     assert [load(one).record.crops for one in ("unknown", "run", "run/best.cfg", "next")] == [None, (1,), (1,), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("photos", "settings", "steps", "crops"),
+    [(3, {}, 300, 8), (10, {}, 300, 8), (27, {}, 600, 8), (10, {"init": "none"}, 4000, 16), (10, {"steps": 7}, 7, 8)],
+)
+def test_the_default_budget_follows_the_set_and_the_start(photos, settings, steps, crops, monkeypatch):
+    def stop(report):
+        raise InterruptedError
+
+    monkeypatch.setattr(run, "_CHECKPOINT_SECONDS", 0)
+    with pytest.raises(InterruptedError):
+        train(Settings((str(write_scenes(Path("set"), photos, 64, 64, seed=0)),), **settings), "run", stop)
+    state = json.loads(str(np.load("run/checkpoint.npz")["facts"]))
+    assert (state["settings"]["steps"], state["seen"]) == (pytest.approx(steps, rel=0.01), crops)
 
 
 def test_mm_per_pixel_is_the_scale_of_the_photos(bindweed):

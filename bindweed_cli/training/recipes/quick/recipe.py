@@ -48,7 +48,7 @@ class Quick(Recipe):
         auxiliary_size = partial(shrunk, longest=round(_AUXILIARY_DETAIL * max(record.size)))
         self._auxiliary = [Supply.of(PhotoStore(one, auxiliary_size)) for one in auxiliary]
 
-    def fine_tune(self, photos: int) -> None:
+    def fine_tune(self, photos: float) -> None:
         """Take a budget that suits a start which already finds plants, and a set of this many photos."""
         self.default_steps = min(_MOST_STEPS, round(_STEPS_FOR_TEN * max(1, photos / 10) ** 0.7))
         self._crops_per_step = _FINE_TUNING_CROPS
