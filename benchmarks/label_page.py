@@ -1,7 +1,6 @@
 """How soon `bindweed label` asks about drawn photos of 24 megapixels, and how soon an answer shows.
 
 python benchmarks/label_page.py OUT [PHOTOS=5000] [ANSWERS=20] [WIDTH=6000]
-
 Needs Linux, Playwright and `chromium`. The first 120 photos in the page's order differ, so no features are reused.
 """
 

@@ -11,12 +11,13 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.labelling.labels import VERSION, BoxLabel, Classes, PhotoLabels, State
 from bindweed_cli.labelling.photos import GivenPhoto, label_file, place_copies
 
 
-def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto]) -> State:
+def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto], set_names: Names) -> State:
     entries = defaultdict(list)
     try:
         with closing(sqlite3.connect(journal, timeout=0, isolation_level=None)) as database:
@@ -25,7 +26,9 @@ def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto]) -> St
             database.execute(f"PRAGMA user_version = {VERSION}")  # an older bindweed now refuses the folder
     except sqlite3.Error as error:
         raise BindweedError(f"Cannot use {journal}: {error}.") from None
-    names = set_names = tuple(entries["set names"][-1])
+    names = tuple(entries["set names"][-1]) if entries["step"] or entries["copy"] else set_names
+    if names != set_names:
+        return State(VERSION, names, (), 0)  # which is refused before anything has moved
     labels: dict[str, PhotoLabels] = defaultdict(PhotoLabels)
     # A photo cannot score a model that has learned it, or that suggested its boxes.
     must_train = {key for run in entries["round"] for key in run["seen"]}
@@ -44,6 +47,9 @@ def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto]) -> St
                 if box.class_id >= 0 and "," in box.id and ":" not in box.id:  # a suggestion's id was its corners
                     must_train.add(key)
     state, stems = State(VERSION, set_names, Classes.of(names), len(names), labels=dict(labels)), dict(entries["copy"])
+    for key, stem in stems.items():
+        if stem.startswith(("train/",) if key in must_train else ("train/", "valid/", "test/")):
+            state.copies[key] = stem + os.path.splitext(GivenPhoto("", key).name)[1]
     place_copies(photos, state.copies, must_train)
     place_copies([GivenPhoto("", key) for key in stems], state.copies, stems)
     for key, stem in stems.items():

@@ -212,7 +212,7 @@ class Project:
                 raise BindweedError(f"{path} is from a newer bindweed. Upgrade bindweed.")
             state = read_json(path, State, "a labelling folder's state")
         elif journal.exists():
-            state = upgraded(journal, self.files, found)
+            state = upgraded(journal, self.files, found, set_names)
         if set_names != state.set_names:
             raise BindweedError(
                 f"{self.given} has other classes ({some_of(set_names) or 'none'}) than the photos that {self.out} "

@@ -76,7 +76,7 @@ class Session:
         self._stopping.set()
         self.trainer.rename()
         for thread in self._threads:
-            thread.join(30)
+            thread.join(10)
         self.project.files.close()
 
     @property

@@ -109,14 +109,13 @@ class BackgroundTrainer:
         return Classes(present.get(one.id, one) for one in classes)
 
     def _publish(self, source: Path, classes: Classes) -> None:
+        self._project.files.claim(f"{MODEL_FOLDER}/{path.name}" for path in source.glob("best.*"))
         model, classes = read_darknet_model(source / "best.cfg"), self._renamed(classes)
         is_known = all(one.is_crop is not None for one in classes)
         crops = tuple(map(classes.names.index, classes.crops)) if is_known else None
         model = replace(model, record=replace(model.record, names=classes.names, crops=crops))
-        files = {f"{MODEL_FOLDER}/best{suffix}": data for suffix, data in model.files(model.record.threshold).items()}
-        self._project.files.claim(files)
-        for name, data in files.items():
-            self._project.files.write(name, data)
+        for suffix, data in model.files(model.record.threshold).items():
+            self._project.files.write(f"{MODEL_FOLDER}/best{suffix}", data)
         self.model = FastModel(load(self.folder, device="cpu", threads=1), classes)
 
     def _load(self, folder: Path, ids: tuple[int, ...]) -> FastModel:

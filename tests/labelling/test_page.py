@@ -22,7 +22,7 @@ from bindweed_cli.labelling.session import Change, Session
 playwright = pytest.importorskip("playwright.sync_api")
 pytestmark, expect = pytest.mark.slow, playwright.expect
 PATIENCE_MS = 240_000  # a busy machine is no failure
-expect.set_options(timeout=PATIENCE_MS // 4)
+expect.set_options(timeout=PATIENCE_MS // 8)
 TINT = "document.querySelector('#tint').toDataURL()"
 only_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
@@ -245,7 +245,7 @@ def test_the_keyboard_alone_adds_and_shapes_a_box_and_another_tabs_work_shows(vi
 @only_chromium
 def test_a_tablet_checks_a_labelled_set_by_touch(visit, scenes):
     shutil.copytree(scenes, "set")
-    write("set/drawn_0.txt")
+    write("set/drawn_0.txt"), write("set/obj.names", "beet\nvine\n")
     page = visit("set", names=(), size=(768, 1024), has_touch=True, is_mobile=True)
     page.get_by_role("button", name="Start").tap()
     expect(page.locator("#naming")).to_be_visible()  # nobody has said which is the crop
@@ -254,7 +254,7 @@ def test_a_tablet_checks_a_labelled_set_by_touch(visit, scenes):
     expect(page.locator("#photo-name")).to_have_text("drawn_0.jpg")
     number = [one.name for one in page.project.photos].index("drawn_0.jpg")
     seen(page, "#close-up"), page.locator("#classes button").nth(1).tap()
-    assert (boxes(page, number).classes.tolist(), page.project.classes.crops) == ([1], ("sugar_beet",))
+    assert (boxes(page, number).classes.tolist(), page.project.classes.crops) == ([1], ("beet",))
     page.evaluate(f"location.hash = 'boxes/{number}'")
     expect(page.locator("#photo-stage")).to_be_visible()
     world, touch = page.locator("#world").bounding_box(), page.context.new_cdp_session(page)

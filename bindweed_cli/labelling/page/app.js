@@ -3,7 +3,7 @@
 
 import * as boxes from "./boxes.js";
 import { askClasses, knowsCrop } from "./classes.js";
-import { $, SOIL, ServerError, plural, read, send, shared } from "./common.js";
+import { $, SOIL, SEEN_MS, ServerError, plural, read, send, shared } from "./common.js";
 import * as questions from "./questions.js";
 import { model } from "./results.js";
 import * as viewer from "./viewer.js";
@@ -101,8 +101,14 @@ $("#close-keys").onclick = () => $("#keys").close();
 $("#previous").onclick = () => SCREENS[shared.screen].press("[");
 $("#next").onclick = () => SCREENS[shared.screen].press("]");
 addEventListener("keydown", (event) => {
-  if (shared.screen && !unreachable && !$("dialog[open]") && !event.target.matches("input") && press(event)) event.preventDefault();
+  const isCovered = !shared.screen || unreachable || $("dialog[open], body.uncovered");
+  if (!isCovered && !event.target.matches("input") && press(event)) event.preventDefault();
 });
+// What lay behind a dialog has not been seen yet.
+addEventListener("close", () => {
+  document.body.className = "uncovered";
+  setTimeout(() => (document.body.className = ""), SEEN_MS);
+}, { capture: true });
 // What is clicked does not take the focus, so that Enter never presses it again.
 addEventListener("mousedown", (event) => event.target.closest(":is(header, main) :is(a, button)") && event.preventDefault());
 addEventListener("hashchange", () => shared.screen && go(location.hash));

@@ -54,6 +54,7 @@ function withdraw() {
 
 async function ask(id) {
   const isCurrent = withdraw();
+  isWaiting = true;  // so that a failure is tried again
   try {
     const asked = await read(`questions/${shared.screen}${id ? `?id=${encodeURIComponent(id)}` : ""}`);
     if (!isCurrent()) return;
@@ -67,9 +68,10 @@ async function ask(id) {
 }
 
 function explain(problem) {
-  const { screen, status } = shared, reading = status.to_tint ? ` ${status.tinted.length} of ${status.to_tint}` : "";
+  const { screen, status } = shared, reading = status.to_tint ? `${status.tinted.length} of ${status.to_tint}` : "";
+  const waiting = reading || screen === "labels" ? `Looking at your photos… ${reading}` : "Getting ready… The first time, this downloads 88 MB.";
   const none = screen === "labels" ? "No more likely mistakes were found. A model that is trained on this set may find others." : "No more leaves were found to ask about.";
-  $("#no-question p").textContent = problem ? `${problem} You can still draw boxes.` : isWaiting ? `Looking at your photos…${reading}` : none;
+  $("#no-question p").textContent = problem ? `${problem} You can still draw boxes.` : isWaiting ? waiting : none;
   $("#no-question").hidden = false;
   $("#no-question a").hidden = isWaiting;
   $("#open-photo").removeAttribute("href");
