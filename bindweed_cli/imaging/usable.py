@@ -56,7 +56,7 @@ def _contrast(grey: Image) -> float:
 def _is_sky_coloured(colours: Image) -> bool:
     """Tell whether nearly all of (n, 3) colours lie between blue and white."""
     blue, green, red = colours.T
-    return np.count_nonzero((blue > green - 2) & (green - red > (blue - red) / 4 - 2)) > 0.9 * len(colours)
+    return bool(np.mean((blue > green - 2) & (green - red > (blue - red) / 4 - 2)) > 0.9)
 
 
 def _is_monochrome(colours: Image) -> bool:

@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -85,7 +85,7 @@ def _paced(frames: Frames) -> Frames:
         yield frame._replace(arrived=start + frame.time_s)
 
 
-class VideoFile:
+class VideoFile(AbstractContextManager["VideoFile"]):
     """A video being written. OpenCV hides a failed write, so closing reads the file back."""
 
     def __init__(self, path: Path, rate: float) -> None:
@@ -118,9 +118,6 @@ class VideoFile:
     def _failure(self, advice: str) -> BindweedError:
         self._path.unlink(missing_ok=True)
         return BindweedError(f"Cannot write the video {self._path.name}. {advice}")
-
-    def __enter__(self) -> "VideoFile":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -15,7 +15,7 @@ _GRACE_S = 4.0
 
 pending: list[BaseException] = []
 """What the signals so far would have raised. Every loop that drives valves stops once there is one."""
-_handlers: dict[int, Any] = {}  # those that `deferred` has replaced
+_handlers: dict[Any, Any] = {}  # those that `deferred` has replaced
 
 
 def _note(number: int, frame: FrameType | None) -> None:
