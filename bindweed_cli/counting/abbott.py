@@ -38,9 +38,13 @@ def abbott(treated: Floats, untreated: Floats, *, paired: bool) -> Control:
     # The relative error of a cube root is a third of its argument's.
     errors = [(values / values.mean() - 1) / 3 for values in (treated, untreated)]
     variances = np.array([one.var(ddof=1) for one in errors]) / sizes
-    covariance = np.cov(*errors)[0, 1] / len(treated) if paired else 0
-    freedom = len(treated) - 1
-    if not paired and variances.any():
+    covariance, freedom = 0.0, len(treated) - 1.0
+    if paired:
+        covariance = np.cov(*errors)[0, 1] / len(treated)
+        # Weedy blocks weigh more, so uneven blocks are worth fewer (Kish). Below 2, too many bounds would be infinite.
+        weights = (treated / treated.mean() + untreated / untreated.mean()) / 2
+        freedom = max(freedom / np.mean(weights**2), min(freedom, 2))
+    elif variances.any():
         freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()  # Welch's
     # Each bound is ratio * u ** 3, where (1 - u)² = t² (treated variance - 2 u covariance + u² untreated variance).
     a, b, c = 1 - t_quantile(freedom) ** 2 * np.array([variances[1], covariance, variances[0]])

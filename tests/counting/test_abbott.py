@@ -21,10 +21,13 @@ def test_scipys_t_test_just_rejects_each_bound(seed, plots, paired):
     assert control.low < control.percent == pytest.approx(100 * (1 - treated.mean() / untreated.mean()))
     assert control.percent < control.high
     welch = stats.ttest_ind(treated / treated.mean(), untreated / untreated.mean(), equal_var=False)
+    weights = treated / treated.sum() + untreated / untreated.sum() if paired else np.ones(plots)
+    kish = weights.sum() ** 2 / (weights**2).sum()
+    freedom = max(2, (plots - 1) * kish / plots) if paired else welch.df
     for bound in (control.low, control.high):
         sides = cube_roots(treated), cube_roots(untreated * (1 - bound / 100))
         test = stats.ttest_rel(*sides) if paired else stats.ttest_ind(*sides, equal_var=False)
-        assert 2 * stats.t.sf(abs(test.statistic), test.df if paired else welch.df) == pytest.approx(0.05)
+        assert 2 * stats.t.sf(abs(test.statistic), freedom) == pytest.approx(0.05)
 
 
 TRIALS = {  # blocks' deviation on the log scale, the plots' CV untreated and treated, weeds a plot, the share left
