@@ -33,10 +33,6 @@ class Leaves(NamedTuple):
         return Leaves(np.asarray(levels, np.uint8), kinds, extent)
 
     @property
-    def odds(self) -> NDArray[np.uint8]:  # until its users have moved
-        return self.logits
-
-    @property
     def is_leaf(self) -> Flags:
         return self.logits > int(_ZERO_LOGIT)
 

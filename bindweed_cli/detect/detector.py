@@ -130,6 +130,8 @@ AnyDetector = Detector  # until its users have moved
 
 def tiled(detector: Detector, tile: float | None = None) -> Detector:
     """Return a detector that looks once, as if each `tile` pixels filled the input. None gives the ladder."""
+    if tile is not None and tile < 1:
+        raise BindweedError(f"A tile is a number of pixels, so it cannot be {tile}.")
     other = copy.copy(detector)
     other.tile = tile
     return other

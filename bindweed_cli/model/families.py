@@ -1,6 +1,7 @@
 """How each family of models sees a photo, and what it reports."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,22 +9,12 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.model.decoding import (
-    Slots,
-    decode_columns,
-    decode_heads,
-    decode_proposals,
-    decode_rows,
-    decode_yolov5,
-    scored_boxes,
-)
+from bindweed_cli.model import decoding
 from bindweed_cli.model.fitting import Fitted, fit, fit_as_darknet, fit_as_ultralytics
 from bindweed_cli.model.record import FamilyName, Record
 from bindweed_cli.model.suppression import OVERLAP_LIMIT, best_class_only, suppress
 
-_ULTRALYTICS_OVERLAP = 0.7
-
-Decode = Callable[[Sequence[Floats], Record, Size, float], Slots]
+Decode = Callable[[Sequence[Floats], Record, Size, float], decoding.Slots]
 Select = Callable[[Floats, Floats, Record, float], Boxes]
 
 
@@ -36,7 +27,6 @@ class Family(NamedTuple):
     one_class_a_plant: bool = False
     has_ladder: bool = False  # it looks at several zooms
     sees_only_ground: bool = False  # other tools' models may be for any kind of picture
-    trains_masks: bool = False  # Darknet trains no layer that a head does not read
 
 
 def _one_class_a_plant(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
@@ -44,19 +34,11 @@ def _one_class_a_plant(xyxy: Floats, scores: Floats, record: Record, threshold: 
 
 
 def _as_darknet(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
-    return suppress(scored_boxes(xyxy, scores, threshold), record.nms_beta)
+    return suppress(decoding.scored_boxes(xyxy, scores, threshold), record.nms_beta)
 
 
-def _as_ultralytics(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
-    return suppress(_best_classes(xyxy, scores, threshold), limit=_ULTRALYTICS_OVERLAP).clipped()
-
-
-def _as_yolov5(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
-    return suppress(_best_classes(xyxy, scores, threshold)).clipped()
-
-
-def _as_given(xyxy: Floats, scores: Floats, record: Record, threshold: float) -> Boxes:
-    return _best_classes(xyxy, scores, threshold).clipped().best_first()
+def _as_ultralytics(xyxy: Floats, scores: Floats, record: Record, threshold: float, overlap: float = 0.7) -> Boxes:
+    return suppress(_best_classes(xyxy, scores, threshold), limit=overlap).clipped()
 
 
 def _best_classes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
@@ -68,19 +50,18 @@ def _best_classes(xyxy: Floats, scores: Floats, threshold: float) -> Boxes:
 _BINDWEED = Family(
     fit,
     np.uint8,
-    decode_heads,
+    decoding.decode_heads,
     _one_class_a_plant,
     reduced_decoding=True,
     one_class_a_plant=True,
     has_ladder=True,
     sees_only_ground=True,
-    trains_masks=True,
 )
 FAMILIES: dict[FamilyName, Family] = {
     "bindweed": _BINDWEED,
-    "twostage": _BINDWEED._replace(decode=decode_proposals, trains_masks=False),
-    "darknet": Family(fit_as_darknet, np.float32, decode_heads, _as_darknet),
-    "ultralytics": Family(fit_as_ultralytics, np.uint8, decode_columns, _as_ultralytics),
+    "twostage": _BINDWEED._replace(decode=decoding.decode_proposals),
+    "darknet": Family(fit_as_darknet, np.float32, decoding.decode_heads, _as_darknet),
+    "ultralytics": Family(fit_as_ultralytics, np.uint8, decoding.decode_columns, _as_ultralytics),
 }
 
 
@@ -90,11 +71,15 @@ def with_layout(family: Family, shape: Sequence[int | str], classes: int, metada
         return None
     _, rows, columns = shape
     if "imgsz" not in metadata:
-        return family._replace(decode=decode_yolov5, select=_as_yolov5) if columns == 5 + classes else None
+        yolov5 = family._replace(decode=decoding.decode_yolov5, select=partial(_as_ultralytics, overlap=OVERLAP_LIMIT))
+        return yolov5 if columns == 5 + classes else None
     is_end_to_end = metadata.get("end2end") == "True" or has_nms(metadata)
     if not is_end_to_end and (rows == 4 + classes or (isinstance(rows, str) and columns != 6)):
-        return family._replace(decode=decode_columns)
-    return family._replace(decode=decode_rows, select=_as_given) if columns == 6 or isinstance(columns, str) else None
+        return family._replace(decode=decoding.decode_columns)
+    end_to_end = family._replace(
+        decode=decoding.decode_rows, select=partial(_as_ultralytics, overlap=1)
+    )  # suppresses nothing
+    return end_to_end if columns == 6 or isinstance(columns, str) else None
 
 
 def has_nms(metadata: Mapping[str, str]) -> bool:

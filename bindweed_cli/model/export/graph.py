@@ -85,7 +85,8 @@ class Graph(Nodes):
         """Return the model, with the masks' logits as a last output if it has them."""
         network = self.network
         layers = {f"layer_{index}": index for index in outputs or network.outputs}
-        if not outputs and network.mask_layer is not None and FAMILIES[record.family].trains_masks:
+        # Darknet trains no layer that a head does not read.
+        if not outputs and network.mask_layer is not None and record.family == "bindweed":
             layers[MASK_LOGITS] = network.mask_layer
         declared = []
         for name, index in layers.items():
