@@ -74,6 +74,7 @@ def _test(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> None:
 @click.option("--record", type=options.PATH, metavar="DIR", help="Keep the events, and a video of what was sprayed.")
 @options.weights
 @options.thresh
+@options.tile
 @options.device
 def command(
     source: str,
@@ -89,6 +90,7 @@ def command(
     record: Path | None,
     weights: Path | None,
     thresh: float | None,
+    tile: int | None,
     device: Device,
     **measurements: Any,
 ) -> None:
@@ -108,7 +110,7 @@ def command(
     with signals.deferred(ends_process=True), ExitStack() as stack:
         driver = stack.enter_context(closing(open_valves())) if open_valves else None
         threads = max(1, cores() - 1) if driver else None  # a core for the valves
-        detector = load(model, weights, crops=crops, device=device, threads=threads)
+        detector = load(model, weights, crops=crops, tile=tile, device=device, threads=threads)
         if leaves:
             detector.require_masks()
         detect = partial(detector.segment if leaves else detector, threshold=thresh)

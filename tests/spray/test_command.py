@@ -162,7 +162,7 @@ def test_the_weeds_are_the_classes_that_are_not_crop(bindweed):
     write("blobs.names", "sugar beet\nbindweed\n")
     assert "--crop" in bindweed.error(*call)
     assert '"open"' in bindweed(*call, "--crop", "sugar beet").stdout
-    assert '"open"' in bindweed(*call, "--spray", "bindweed").stdout
+    assert '"open"' in bindweed(*call, "--spray", "bindweed", "--tile", 256).stdout
     assert '"open"' not in bindweed(*call, "--crop", "bindweed").stdout
     assert "nothing to spray" in bindweed.error(*call, "--crop", "bindweed", "--crop", "sugar beet")
 
