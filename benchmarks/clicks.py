@@ -10,6 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 from accuracy import train_and_test
 
@@ -22,9 +23,11 @@ from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.imaging.images import Image, read_photo, size_of
 from bindweed_cli.scoring.amounts import pixel_counts, score_masks
 from bindweed_cli.synth.originals import mask_from_boxes
+from bindweed_cli.training.settings import Settings
 from bindweed_cli.training.teacher.classifier import Point, Teacher, value_at
 from bindweed_cli.training.teacher.features import FeatureStore
 from bindweed_cli.training.teacher.questions import next_questions
+from bindweed_cli.training.train import train
 
 ANSWERS = {"peanut": 40, "soy": 80, "beet": 40, "bonn": 40}
 KINDS = ("teacher", "student", "drawing")
@@ -69,8 +72,6 @@ def write_set(folder: Path, pool: Dataset, kind: str, actions: int, seed: int) -
 
 
 def weed_scores(test: Dataset, class_maps: list[Image]) -> dict[str, float]:
-    import cv2
-
     classes, weed, counts = len(test.names), test.names.index("weed"), []
     for index, found in enumerate(class_maps):
         truth = true_mask(test, index)
@@ -85,9 +86,6 @@ def trial(pool: Dataset, test: Dataset, folder: Path, kind: str, actions: int, s
     if kind == "teacher":
         teacher = taught(pool, actions, seed)
         return weed_scores(test, [teacher.class_map(photo.path) for photo in test.photos])
-    from bindweed_cli.training.settings import Settings
-    from bindweed_cli.training.train import train
-
     write_set(folder / "photos", pool, kind, actions, seed)
     crops = tuple(name for name in pool.names if name != "weed")
     model = train(Settings((str(folder / "photos"),), crops=crops, steps=steps, seed=seed), folder / "model").model

@@ -10,10 +10,11 @@ from sklearn.kernel_ridge import KernelRidge
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.training.teacher.dinov2 import WIDTH
 from bindweed_cli.training.teacher.features import FeatureStore
 
-_REACH = 1.0
-_SOIL_WEIGHT, _SOIL_MARGIN, _GAMMA, _ALPHA = 0.1, 0.1, 1, 0.05
+_SOIL_WEIGHT = 0.1  # of an example that nobody gave
+_SOIL_MARGIN = 0.1  # by which soil must win, so that cover is not too low
 
 
 class Spot(NamedTuple):
@@ -37,17 +38,17 @@ class Teacher:
         examples = [(vector, point.class_id, 1.0) for point in points if (vector := self._vector(point)) is not None]
         # The bare ground around the leaves is an example of soil that costs no answer.
         photos = dict.fromkeys(point.photo for point in points)
-        examples += [(store.features(photo).soil[0], SOIL, _SOIL_WEIGHT) for photo in photos if _SOIL_WEIGHT]
-        vectors, classes, weights = map(np.array, zip(*examples or [(np.zeros(384), SOIL, 1)], strict=True))
+        examples += [(store.features(photo).soil, SOIL, _SOIL_WEIGHT) for photo in photos]
+        vectors, classes, weights = map(np.array, zip(*examples or [(np.zeros(WIDTH), SOIL, 1)], strict=True))
         self.classes, self.examples = np.union1d(classes, [SOIL]), vectors.astype(np.float32)
-        self._model = KernelRidge(alpha=_ALPHA, kernel="rbf", gamma=_GAMMA)
+        self._model = KernelRidge(alpha=0.05, kernel="rbf", gamma=1)
         self._model.fit(self.examples, (classes[:, None] == self.classes).astype(np.float32), weights)
 
     def _vector(self, point: Point) -> Floats | None:
-        """Return the nearest patch's vector. A point that is off the leaves says nothing about them."""
+        """Return the nearest patch's vector, or None for soil off the leaves or a plant over a patch from them."""
         features = self.store.features(point.photo)
         distances = np.linalg.norm((features.spots - (point.x, point.y)) * size_of(features.fill), axis=1)
-        if value_at(features.leaves, point) or (point.class_id != SOIL and (distances < _REACH).any()):
+        if value_at(features.leaves, point) or (point.class_id != SOIL and (distances < 1).any()):
             return features.vectors[distances.argmin()]
         return None
 

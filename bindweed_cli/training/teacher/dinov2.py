@@ -40,9 +40,8 @@ class Dinov2:
         patches = image[..., ::-1].reshape(rows, PATCH, columns, PATCH, 3).swapaxes(1, 2)[chosen]
         tokens = ((patches - _MEAN) / _DEVIATION).reshape(-1, len(self._kernel)) @ self._kernel
         planes = self._positions.T.reshape(WIDTH, _TRAINED_GRID, _TRAINED_GRID)
-        tokens += np.stack(
-            [cv2.resize(one, (columns, rows), interpolation=cv2.INTER_CUBIC)[chosen] for one in planes], 1
-        )
+        positions = [cv2.resize(plane, (columns, rows), interpolation=cv2.INTER_CUBIC)[chosen] for plane in planes]
+        tokens += np.column_stack(positions)
         return self._session.run(None, {"x": np.vstack([self._class_token, tokens])[None]})[0][0, 1:]
 
 

@@ -13,9 +13,9 @@ from zipfile import BadZipFile
 import cv2
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
-from bindweed_cli.core.boxes import Flags, Floats, Ints
+from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import write_whole
 from bindweed_cli.core.parallel import ordered_map
@@ -27,12 +27,11 @@ from bindweed_cli.model.provenance import fingerprint
 from bindweed_cli.training.teacher.dinov2 import PATCH, Dinov2
 
 SAMPLE_SIZE, CACHE_BYTES = 80, 900 * 10**6
-_VERSION = 2  # of the stored features
-GRID_SIDES = (128, 110, 92, 78, 66, 55, 46, 40)  # patches along a photo's longer side
+_VERSION = 3  # of the stored features
+_GRID_SIDES = (128, 110, 92, 78, 66, 55, 46, 40)  # patches along a photo's longer side
 _MOST_PATCHES, _MOST_ENLARGEMENT = 900, 3
 _LEAVES_SIDE, _LEAST_BRIGHTNESS = 1024, 110
-_SMOOTHING_STEPS, _SHARPNESS = 4, 5
-_CLEAR_FILL = 0.4
+_SMOOTHING_STEPS, _SHARPNESS, _ALIKE = 4, 5, 0.7
 
 
 class Features(NamedTuple):
@@ -40,35 +39,28 @@ class Features(NamedTuple):
     fill: Floats  # (rows, columns): each patch's share of leaves. Those above 0 have a row in the next two.
     vectors: Floats  # of length 1
     spots: Floats  # x and y of the patch's innermost leaf pixel, as fractions
-    soil: Floats  # (1, WIDTH): the mean vector of the bare patches beside the leaves
-
-    @property
-    def clear_rows(self) -> Ints:
-        """The patches with enough leaf for a person to judge."""
-        return np.flatnonzero(self.fill[self.fill > 0] > _CLEAR_FILL)
+    soil: Floats  # the mean vector of the bare patches beside the leaves
 
 
-def compute_features(image: Image, detector: Detector, dinov2: Dinov2) -> Features:
+def _compute_features(image: Image, detector: Detector, dinov2: Dinov2) -> Features:
     image = cv2.convertScaleAbs(image, alpha=max(1, _LEAST_BRIGHTNESS / image.mean()))
     leaves = _find_leaves(resize(image, shrunk(size_of(image), _LEAVES_SIDE)), detector)
+    (height, width), (y, x) = leaves.shape, np.nonzero(leaves)
     # DINOv2 sees only the leaves and their border. Where they are few, it can afford a closer look.
-    for side in GRID_SIDES:
-        scale = min(side, _MOST_ENLARGEMENT * max(size_of(image)) / PATCH) / max(leaves.shape)
-        rows, columns = (max(1, round(length * scale)) for length in leaves.shape)
-        y, x = np.nonzero(leaves)
-        patch_of_pixel = y * rows // leaves.shape[0] * columns + x * columns // leaves.shape[1]
-        fill = (
-            np.bincount(patch_of_pixel, minlength=rows * columns).reshape(rows, columns) * rows * columns / leaves.size
-        )
+    for side in _GRID_SIDES:
+        columns, rows = shrunk((width, height), min(side, 1 + _MOST_ENLARGEMENT * max(size_of(image)) // PATCH))
+        patch_of_pixel = y * rows // height * columns + x * columns // width
+        counts = np.bincount(patch_of_pixel, minlength=rows * columns).reshape(rows, columns)
+        fill = counts * counts.size / leaves.size
         shown = cv2.dilate((fill > 0).view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) > 0
         if shown.sum() <= _MOST_PATCHES:
             break
-    vectors = normalize(dinov2(resize(image, (columns * PATCH, rows * PATCH)), shown))
+    vectors = _unit(dinov2(resize(image, (columns * PATCH, rows * PATCH)), shown))
     depth = cv2.distanceTransform(np.pad(leaves, 1).view(np.uint8), cv2.DIST_L2, 3)[y + 1, x + 1]
     order = np.argsort(-depth, kind="stable")
     innermost = order[np.unique(patch_of_pixel[order], return_index=True)[1]]
-    spots = (np.column_stack([x, y])[innermost] + 0.5) / size_of(leaves)
-    soil = normalize(vectors[fill[shown] == 0].sum(0, keepdims=True))
+    spots = (np.column_stack([x, y])[innermost] + 0.5) / (width, height)
+    soil = _unit(vectors[fill[shown] == 0].sum(axis=0))
     return Features(leaves, fill, _smoothed(vectors[fill[shown] > 0], fill).astype(np.float16), spots, soil)
 
 
@@ -89,17 +81,17 @@ def _find_leaves(image: Image, detector: Detector) -> Flags:
 
 def _smoothed(vectors: Floats, fill: Floats) -> Floats:
     """Average each vector with those of similar neighbours, so that a plant's patches look alike."""
-    places = np.argwhere(fill)
-    first, second = KDTree(places).sparse_distance_matrix(KDTree(places), 1.5, output_type="coo_matrix").coords
-    similarity = np.einsum("ij,ij->i", vectors[first], vectors[second]).clip(max=0.7)
-    weights = csr_array((np.exp(_SHARPNESS * similarity) * fill[fill > 0][second], (first, second)), (len(places),) * 2)
+    first, second = np.nonzero(cdist(np.argwhere(fill), np.argwhere(fill), "chebyshev") <= 1)
+    similarity = np.einsum("ij,ij->i", vectors[first], vectors[second]).clip(max=_ALIKE)
+    weights = np.exp(_SHARPNESS * similarity) * fill[fill > 0][second]
+    neighbours = csr_array((weights, (first, second)), (len(vectors), len(vectors)))
     for _ in range(_SMOOTHING_STEPS):
-        vectors = normalize(weights @ vectors)
+        vectors = _unit(neighbours @ vectors)
     return vectors
 
 
-def normalize(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+def _unit(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
 
 
 class FeatureStore:
@@ -136,12 +128,12 @@ class FeatureStore:
         with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(file) as stored:
             file.touch()
             return Features(**stored)
-        image = read_small(photo, PATCH * GRID_SIDES[0])
+        image = read_small(photo, PATCH * _GRID_SIDES[0])
         if reason := why_unusable(image):
             raise BindweedError(f"{photo} {reason}.")
-        features = compute_features(image, self._detector, self._dinov2)
+        features = _compute_features(image, self._detector, self._dinov2)
         np.savez_compressed(data := io.BytesIO(), **features._asdict())
-        with suppress(BindweedError):  # a cache that cannot be written costs only time
+        with suppress(BindweedError, OSError):  # a cache that cannot be written costs only time
             write_whole(file, data.getvalue())
         return features
 

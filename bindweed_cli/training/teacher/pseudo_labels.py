@@ -14,7 +14,7 @@ from bindweed_cli.training.teacher.dinov2 import REPOSITORY
 from bindweed_cli.training.teacher.features import FeatureStore
 
 _MOST_DRAWN_PHOTOS = 10  # that teach the teacher; the student learns from them all
-_LEAST_BOX = 2e-4  # of the photo
+_LEAST_BOX = 4e-4  # of the photo's area; most smaller clumps are specks
 
 
 def pseudo_labelled(dataset: Dataset, progress: Callable[[int, int], None] = lambda done, total: None) -> Dataset:
@@ -28,9 +28,8 @@ def pseudo_labelled(dataset: Dataset, progress: Callable[[int, int], None] = lam
     store = FeatureStore(others, needed=[paths[index] for index in (*points.photos, *drawn)])
     for done, _ in enumerate(store.prepare(), 1):
         progress(done, len(store.sample))
-    answers = [
-        Point(paths[photo], *xy, one) for photo, xy, one in zip(points.photos, points.xy, points.classes, strict=True)
-    ]
+    rows = zip(points.photos, points.xy, points.classes, strict=True)
+    answers = [Point(paths[index], x, y, class_id) for index, (x, y), class_id in rows]
     answers += [one for index in drawn if paths[index] in store.ready for one in _in_boxes(store, dataset, index)]
     teacher = Teacher(store, [answer for answer in answers if answer.photo in store.ready])
     _check_classes(teacher, dataset)

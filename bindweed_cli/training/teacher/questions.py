@@ -11,6 +11,7 @@ from bindweed_cli.training.teacher.classifier import Point, Spot, Teacher, value
 from bindweed_cli.training.teacher.features import FeatureStore
 
 _VARIED_QUESTIONS, _POOL, _DOUBTFUL_SHARE = 10, 3000, 0.05
+_CLEAR_FILL = 0.4  # of the photo's leafiest patch; with less, a spot is on an edge or a speck
 
 
 def next_questions(teacher: Teacher, count: int = 5, skipped: Sequence[Spot] = (), seed: int = 0) -> list[Spot]:
@@ -18,12 +19,12 @@ def next_questions(teacher: Teacher, count: int = 5, skipped: Sequence[Spot] = (
     asked = {(photo, round(x, 4), round(y, 4)) for photo, x, y, *_ in (*teacher.points, *skipped)}
     spots, rows = [], []
     for photo in teacher.store.ready:
-        features = teacher.store.features(photo)
-        for row in features.clear_rows.tolist():
-            x, y = features.spots[row].tolist()
+        _, fill, vectors, places, _ = teacher.store.features(photo)
+        is_clear = fill[fill > 0] > _CLEAR_FILL * fill.max()
+        for (x, y), vector in zip(places[is_clear].tolist(), vectors[is_clear], strict=True):
             if (photo, round(x, 4), round(y, 4)) not in asked:
                 spots.append(Spot(photo, x, y))
-                rows.append(features.vectors[row])
+                rows.append(vector)
     if len(spots) <= count + _VARIED_QUESTIONS:
         return spots[:count]
     pool = np.random.default_rng([seed, len(asked)]).permutation(len(spots))[:_POOL]
