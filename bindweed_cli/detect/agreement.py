@@ -6,7 +6,6 @@ a box holds leaves; a clear patch of leaves that no box holds is a plant; a fiel
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import cv2
 import numpy as np
@@ -14,10 +13,12 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Floats, Ints, area, intersection, overlapping_pairs
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.masks import LEAF_PROBABILITY, Leaves
+from bindweed_cli.imaging.images import Image, size_of
 
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
 _SMALL_PATCH = 64  # cells; a patch of this area gets half the score of a large one
+_LEAF_AREA = 1 / 16  # of its plant's box
 
 
 class Agreement:
@@ -27,12 +28,14 @@ class Agreement:
         self._weights, self._threshold = weights, threshold
         size = max(2, round(maps[0].extent[0])), max(2, round(maps[0].extent[1]))
         maps = [one.resized(size) for one in maps]
-        # The closest zoom has half the say, the next a quarter, and so on.
-        logits = reduce(lambda wider, one: cv2.addWeighted(wider, 0.5, one, 0.5, 0), [one.logits for one in maps[::-1]])
+        logits: Image = maps[-1].logits
+        for closer in maps[-2::-1]:  # the closest zoom gets half the weight, the next a quarter, and so on
+            logits = cv2.addWeighted(logits, 0.5, closer.logits, 0.5, 0)
         self._merged, self._kinds = Leaves(logits, maps[0].kinds, size), [one.kinds for one in maps]
-        # The rules work on cells of 2 x 2, each with its best logit, which keeps thin leaves.
-        self._cells = self._merged._replace(logits=cv2.dilate(logits, np.ones((2, 2)), anchor=(0, 0))[::2, ::2].copy())
-        self._size = self._cells.logits.shape[::-1]
+        # The rules work on cells of 2 x 2, each with its highest logit, which keeps thin leaves.
+        pooled: Image = cv2.dilate(logits, np.ones((2, 2)), anchor=(0, 0))[::2, ::2].copy()
+        self._size = size_of(pooled)
+        self._cells = Leaves(pooled, maps[0].kinds[::2, ::2], self._size)
         self._clumps = find_clumps(self._cells.is_leaf, _GAP)
 
     def plants(self, boxes: Boxes, threshold: float) -> Boxes:
@@ -46,7 +49,7 @@ class Agreement:
         """Return the merged leaves. A plant's are named by the zoom that sees it best, and the rest by the closest."""
         plants = plants.where(plants.scores > self._threshold)
         plants, kinds = plants[np.argsort(-area(plants.xyxy))], self._merged.kinds.copy()
-        for window, rung in zip(plants.windows(*kinds.shape[::-1]), self._rungs(plants), strict=True):
+        for window, rung in zip(plants.windows(*size_of(kinds)), self._rungs(plants), strict=True):
             kinds[window] = self._kinds[rung][window]
         return self._merged._replace(kinds=kinds)
 
@@ -65,7 +68,7 @@ class Agreement:
         scores = certainty[1:] / (areas + _SMALL_PATCH)
         rows = np.flatnonzero(scores > floor)
         patches = Boxes.of(xyxy[rows], rows, scores[rows])
-        places = zip(patches.windows(*self._size), rows + 1, self._rungs(patches), strict=True)
+        places = zip(patches.windows(*self._size), (rows + 1).tolist(), self._rungs(patches), strict=True)
         return Boxes.of(patches.xyxy, [self._class_of(*place) for place in places], patches.scores)
 
     def _one_box_a_plant(self, boxes: Boxes) -> Boxes:
@@ -73,13 +76,15 @@ class Agreement:
         boxes = boxes[np.argsort(-area(boxes.xyxy), kind="stable")]
         outer, inner = overlapping_pairs(boxes.xyxy)
         depth = 2 * intersection(boxes.xyxy[outer], boxes.xyxy[inner]) / area(boxes.xyxy[inner]) - 1
-        outer, inner, depth = (column[depth > 0] for column in (outer, inner, depth))
+        outer, inner, depth = outer[depth > 0], inner[depth > 0], depth[depth > 0]  # 0 if half inside, 1 if all
         windows, rungs, scores = boxes.windows(*self._size), self._rungs(boxes), boxes.scores.copy()
         clump, cells = np.reshape([self._main_clump(window) for window in windows], (-1, 2)).T
         is_joined = clump[outer] == clump[inner]
 
-        # A field is not a plant: a box loses the share of its leaves that separate plants explain.
-        explained = np.bincount(outer, ~is_joined * depth * (scores * cells * (scores > _FAINT))[inner], len(boxes))
+        # A field is not a plant: a box loses the share of its leaves that plants inside it explain.
+        # Those have leaves of their own or, in a closed canopy, are too small to be its leaves.
+        as_plant = 1 - is_joined * np.minimum(area(boxes.xyxy[inner]) / area(boxes.xyxy[outer]) / _LEAF_AREA, 1)
+        explained = np.bincount(outer, as_plant * depth * (scores * cells * (scores > _FAINT))[inner], len(boxes))
         scores *= 1 - np.minimum(explained / np.maximum(cells, 1), 1)
 
         # A leaf is not a plant: a box yields to a larger one on the same leaves, unless they are of another class.

@@ -117,7 +117,8 @@ class Record:
         try:
             if "family" not in fields:
                 fields["family"] = _family_of_flags(fields.pop("as_darknet"), fields.pop("two_stage", False))
-            record = Record(**fields | {"heads": tuple(Decoding(**head) for head in fields["heads"])})
+            fields["heads"] = tuple(Decoding(**head) for head in fields["heads"])
+            record = Record(**fields)
         except (KeyError, TypeError):
             raise _damaged(source) from None
         if record.family not in get_args(FamilyName):

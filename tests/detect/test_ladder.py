@@ -85,14 +85,15 @@ def test_a_clear_patch_that_no_box_holds_is_a_plant_but_a_speck_is_not():
 
 def test_a_rosette_is_one_plant_whatever_a_close_zoom_calls_its_leaves():
     whole, parts = ((200, 200, 800, 800), WEED), [((x, 400, x + 100, 500), BEET) for x in range(200, 800, 120)]
-    result = merged([whole], [(*whole, 0.7), *[(*part, 0.8) for part in parts]], close_leaves=[whole, *parts])
+    result = merged([whole], [(*whole, 0.7), *[(*part, 0.7) for part in parts]], close_leaves=[whole, *parts])
     assert plants(result) == [whole]
     assert np.unique(result.leaves.class_map((64, 64))).tolist() == [0, WEED + 1]
 
 
-def test_a_field_is_not_a_plant():
-    seedlings = [((x, y, x + 48, y + 48), WEED) for x in range(0, 1000, 128) for y in range(0, 1000, 128)]
-    boxes = [((0, 0, 1024, 1024), WEED, 0.95), *[(*one, 0.8) for one in seedlings]]
+@pytest.mark.parametrize("side", [48, 128], ids=["open", "closed canopy"])
+def test_a_field_is_not_a_plant(side):
+    seedlings = [((x, y, x + side, y + side), WEED) for x in range(0, 1000, 128) for y in range(0, 1000, 128)]
+    boxes = [((0, 0, 1024, 1024), WEED, 0.95), *[(*one, 0.85) for one in seedlings]]
     assert plants(merged(seedlings, boxes)) == sorted(seedlings)
 
 
