@@ -18,7 +18,7 @@ from bindweed_cli.imaging.images import Image, size_of
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
 _SMALL_PATCH = 64  # cells; a patch of this area gets half the score of a large one
-_LEAF_AREA = 1 / 16  # of its plant's box
+_LEAF_AREA = 1 / 8  # of its plant's box
 
 
 class Agreement:
@@ -41,9 +41,9 @@ class Agreement:
     def plants(self, boxes: Boxes, threshold: float) -> Boxes:
         """Return the boxes and patches with their new scores. Some below `threshold` may be left out."""
         floor = min(threshold, self._threshold, _FAINT)
-        boxes = self._holding_leaves(boxes.where(boxes.scores > floor))
+        boxes = self._without_fields(self._holding_leaves(boxes.where(boxes.scores > floor)))
         boxes = Boxes.merge([boxes, self._patches(boxes, floor)])
-        return self._one_box_a_plant(boxes.where(boxes.scores > floor))
+        return self._without_parts(boxes.where(boxes.scores > floor))
 
     def leaves(self, plants: Boxes) -> Leaves:
         """Return the merged leaves. A plant's are named by the zoom that sees it best, and the rest by the closest."""
@@ -71,34 +71,35 @@ class Agreement:
         places = zip(patches.windows(*self._size), (rows + 1).tolist(), self._rungs(patches), strict=True)
         return Boxes.of(patches.xyxy, [self._class_of(*place) for place in places], patches.scores)
 
-    def _one_box_a_plant(self, boxes: Boxes) -> Boxes:
-        """Settle each box that lies mostly inside a larger one, by whether their leaves are joined."""
-        boxes = boxes[np.argsort(-area(boxes.xyxy), kind="stable")]
-        outer, inner = overlapping_pairs(boxes.xyxy)
-        depth = 2 * intersection(boxes.xyxy[outer], boxes.xyxy[inner]) / area(boxes.xyxy[inner]) - 1
-        outer, inner, depth = outer[depth > 0], inner[depth > 0], depth[depth > 0]  # 0 if half inside, 1 if all
-        windows, rungs, scores = boxes.windows(*self._size), self._rungs(boxes), boxes.scores.copy()
-        clump, cells = np.reshape([self._main_clump(window) for window in windows], (-1, 2)).T
-        is_joined = clump[outer] == clump[inner]
+    def _without_fields(self, boxes: Boxes) -> Boxes:
+        """A box loses the share of its leaves that plants inside it explain.
 
-        # A field is not a plant: a box loses the share of its leaves that plants inside it explain.
-        # Those have leaves of their own or, in a closed canopy, are too small to be its leaves.
-        as_plant = 1 - is_joined * np.minimum(area(boxes.xyxy[inner]) / area(boxes.xyxy[outer]) / _LEAF_AREA, 1)
-        explained = np.bincount(outer, as_plant * depth * (scores * cells * (scores > _FAINT))[inner], len(boxes))
-        scores *= 1 - np.minimum(explained / np.maximum(cells, 1), 1)
+        Those are on other clumps or, in a closed canopy, are too small to be its leaves.
+        """
+        (outer, inner, depth), (clump, cells) = _nested(boxes), self._main_clumps(boxes)
+        leaf_sized = np.minimum(area(boxes.xyxy[inner]) / area(boxes.xyxy[outer]) / _LEAF_AREA, 1)
+        as_plant = 1 - leaf_sized * (clump[outer] == clump[inner])
+        explained = np.bincount(
+            outer, as_plant * depth * (boxes.scores * cells * (boxes.scores > _FAINT))[inner], len(boxes)
+        )
+        return replace(boxes, scores=boxes.scores * (1 - np.minimum(explained / np.maximum(cells, 1), 1)))
 
-        # A leaf is not a plant: a box yields to a larger one on the same leaves, unless they are of another class.
-        claims, pairs = np.zeros(len(boxes)), is_joined & (scores[outer] > _FAINT)
+    def _without_parts(self, boxes: Boxes) -> Boxes:
+        """A box yields to a larger one on the same clump, unless that one's zoom sees another class in it."""
+        (outer, inner, depth), (clump, _) = _nested(boxes), self._main_clumps(boxes)
+        windows, rungs, claims = boxes.windows(*self._size), self._rungs(boxes), np.zeros(len(boxes))
+        pairs = (clump[outer] == clump[inner]) & (boxes.scores[outer] > _FAINT)
         for whole, part, share in zip(outer[pairs], inner[pairs], depth[pairs], strict=True):
             if boxes.classes[whole] in (boxes.classes[part], self._class_of(windows[part], clump[part], rungs[whole])):
-                claims[part] = max(claims[part], share * scores[whole])
-        return replace(boxes, scores=scores * (1 - claims))
+                claims[part] = max(claims[part], share * boxes.scores[whole])
+        return replace(boxes, scores=boxes.scores * (1 - claims))
 
-    def _main_clump(self, window: tuple[slice, slice]) -> tuple[int, int]:
-        """Return the number of the clump that has most leaves in a window, and the count of all leaves there."""
-        numbers = self._clumps.numbers[window]
-        numbers = numbers[numbers > 0]
-        return int(np.bincount(numbers, minlength=1).argmax()), len(numbers)
+    def _main_clumps(self, boxes: Boxes) -> tuple[Ints, Ints]:
+        """Return the number of the clump that has most of each box's leaves, and each box's count of leaf cells."""
+        parts = (self._clumps.numbers[window] for window in boxes.windows(*self._size))
+        counts = (np.bincount(part[part > 0], minlength=1) for part in parts)
+        clumps, cells = np.array([(one.argmax(), one.sum()) for one in counts], int).reshape(-1, 2).T
+        return clumps, cells
 
     def _class_of(self, window: tuple[slice, slice], clump: int, rung: int) -> int:
         """Return what one zoom calls most of a clump's leaves in a window."""
@@ -107,3 +108,11 @@ class Agreement:
 
     def _rungs(self, boxes: Boxes) -> Ints:
         return self._weights(boxes.xyxy).argmax(axis=1)
+
+
+def _nested(boxes: Boxes) -> tuple[Ints, Ints, Floats]:
+    """Pair each box with the smaller ones that lie mostly in it. Depth goes from 0, for half inside, to 1."""
+    order = np.argsort(-area(boxes.xyxy), kind="stable")
+    outer, inner = (order[rows] for rows in overlapping_pairs(boxes.xyxy[order]))
+    depth = 2 * intersection(boxes.xyxy[outer], boxes.xyxy[inner]) / area(boxes.xyxy[inner]) - 1
+    return outer[depth > 0], inner[depth > 0], depth[depth > 0]

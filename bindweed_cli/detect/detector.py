@@ -125,9 +125,6 @@ class Detector:
         return [tiling.join(looks) for looks in zip(*by_window, strict=True)]
 
 
-AnyDetector = Detector  # until its users have moved
-
-
 def tiled(detector: Detector, tile: float | None = None) -> Detector:
     """Return a detector that looks once, as if each `tile` pixels filled the input. None gives the ladder."""
     if tile is not None and tile < 1:

@@ -97,6 +97,12 @@ def test_a_field_is_not_a_plant(side):
     assert plants(merged(seedlings, boxes)) == sorted(seedlings)
 
 
+def test_a_box_around_a_field_hides_no_patch():
+    seedlings, vine = [((x, 0, x + 96, 400), WEED) for x in range(0, 1000, 128)], ((200, 800, 400, 896), WEED)
+    boxes = [((0, 0, 1024, 1024), WEED, 0.9), *[(*one, 0.9) for one in seedlings]]
+    assert plants(merged([*seedlings, vine], boxes)) == sorted([*seedlings, vine])
+
+
 def test_touching_crop_plants_and_a_weed_among_their_leaves_all_count():
     row = [((x, 400, x + 200, 600), BEET) for x in range(0, 800, 152)] + [((48, 448, 96, 496), WEED)]
     assert plants(merged(row, [(*one, 0.85) for one in row])) == sorted(row)
