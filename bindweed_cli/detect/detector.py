@@ -116,13 +116,16 @@ class Detector:
         """Run images at a size, in windows if that is too large for the network."""
         if np.less_equal(size, self.record.window).all():
             return self._runner.look(images, size, threshold, with_leaves)
-        scale = np.divide(size, size_of(images[0]))
-        tiling, by_window = Tiling.over(size_of(images[0]), scale.max(), self.record), []
+        return [self._look_in_windows(image, size, threshold, with_leaves) for image in images]
+
+    def _look_in_windows(self, image: Image, size: Size, threshold: float, with_leaves: bool) -> Look:
+        scale = np.divide(size, size_of(image))
+        tiling, looks = Tiling.over(size_of(image), scale.max(), self.record), []
         for left, top, right, bottom in tiling.windows:
-            parts = [image[top:bottom, left:right] for image in images]
-            width, height = (scale * size_of(parts[0])).round().clip(1, self.record.window).astype(int).tolist()
-            by_window.append(self._runner.look(parts, (width, height), threshold, with_leaves))
-        return [tiling.join(looks) for looks in zip(*by_window, strict=True)]
+            part = image[top:bottom, left:right]
+            width, height = (scale * size_of(part)).round().clip(1, self.record.window).astype(int).tolist()
+            looks += self._runner.look([part], (width, height), threshold, with_leaves)
+        return tiling.join(looks)
 
 
 def tiled(detector: Detector, tile: float | None = None) -> Detector:

@@ -67,6 +67,7 @@ def test_every_plant_comes_out_once_and_whole(seed):
     np.testing.assert_allclose(merged(tiling, *found), sorted(plants.tolist()), atol=3)
 
 
+@pytest.mark.slow
 def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
     valid, detector = Reader().load([shared / "data/beet/valid"]), bindweed_cli.load()
     image, labels = mosaic_of(valid, 2, 11)
@@ -78,7 +79,6 @@ def test_a_mosaic_scores_like_its_photos(shared, monkeypatch):
     singly = [bindweed_cli.tiled(detector, 512)(bindweed_cli.read_photo(photo.path), 0.005) for photo in valid.photos]
     expected = bindweed_cli.score([valid.labels.of_photo(index) for index in range(22)], singly, valid.names).map
     usual, many_seams, no_seams = tiled_map(record._WINDOW), tiled_map(1024), tiled_map(10_000)
-    print(f"one by one {expected:.3f}, tiled {usual:.3f}, the mosaic in one piece {no_seams:.3f}")
     assert usual == pytest.approx(expected, abs=0.02)
     assert many_seams == pytest.approx(no_seams, abs=0.02)
 
