@@ -16,7 +16,8 @@ from bindweed_cli.datasets.classes import conformed
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.splitting import split
-from bindweed_cli.imaging.images import is_grey, read_small
+from bindweed_cli.imaging.images import read_small
+from bindweed_cli.imaging.usable import NO_COLOUR, why_unusable
 from bindweed_cli.model.provenance import fingerprint
 from bindweed_cli.model.record import Record
 from bindweed_cli.synth.writing import load_sources
@@ -80,8 +81,8 @@ class Data:
             reduction = math.sqrt(math.prod(record.photo_size) / math.prod(record.working_size(record.photo_size)))
             record = replace(record, mm_per_pixel=round(settings.mm_per_pixel * reduction, 4))
         sample = self.train.photos[:: 1 + len(self.train.photos) // 8]
-        grey = all(is_grey(read_small(photo.path, 256)) for photo in sample)
-        return replace(record, grey=grey, trained_on=self.trained_on)
+        faults = [why_unusable(read_small(photo.path, 256)) for photo in sample]
+        return replace(record, grey=faults.count(NO_COLOUR) > faults.count(None), trained_on=self.trained_on)
 
 
 def _hold_out(dataset: Dataset, learned: Collection[str], seed: int) -> tuple[Dataset, Dataset | None]:
@@ -103,7 +104,7 @@ def _hold_out(dataset: Dataset, learned: Collection[str], seed: int) -> tuple[Da
 
 
 def _unseen(valid: Dataset, learned: Collection[str]) -> Dataset | None:
-    """Return the photos that show nothing learned, or None if they have no boxes."""
+    """Return the photos that show nothing learned, or None if they have no box that counts."""
     fingerprints = [map(fingerprint, filter(os.path.isfile, paths)) for paths in photos_shown(valid)]
     is_seen = np.array([any(one in learned for one in own) for own in fingerprints])
     if is_seen.any():
@@ -113,7 +114,7 @@ def _unseen(valid: Dataset, learned: Collection[str]) -> Dataset | None:
             f"{some_of(seen)}."
         )
     unseen = valid.subset(~is_seen)
-    return unseen if len(unseen.labels) else None
+    return None if (unseen.labels.crowd | unseen.labels.difficult).all() else unseen
 
 
 def _checksum(sets: Sequence[Dataset]) -> int:

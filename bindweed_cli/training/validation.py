@@ -29,9 +29,10 @@ def measure(onnx: bytes, train: Dataset, valid: Dataset | None, device: Device) 
     """
     photos = valid or train
     detector = Detector(onnx, "the model", device, threads_for(len(photos.photos)))
-    with_plants = np.unique(photos.labels.photos[~(photos.labels.crowd | photos.labels.difficult)])
+    with_plants = np.unique(photos.labels.photos[~photos.labels.crowd])
     sample = photos.subset(np.isin(range(len(photos.photos)), with_plants[:: 1 + len(with_plants) // _SAMPLE]))
-    found = score_annotations(sample.labels, detect_dataset(detector, sample, SCORE_FLOOR), sample.names).overall
+    labels = replace(sample.labels, difficult=np.zeros_like(sample.labels.difficult))
+    found = score_annotations(labels, detect_dataset(detector, sample, SCORE_FLOOR), sample.names).overall
     # The threshold comes first, since it changes which leaves count as held by a box.
     detector.record = record = replace(detector.record, threshold=_threshold(found))
     if not valid:
