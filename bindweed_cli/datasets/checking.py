@@ -18,8 +18,9 @@ from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.datasets.pairs import overlapping_pairs
 from bindweed_cli.datasets.vetting import faults_of
 from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail, tinted
-from bindweed_cli.imaging.images import Image, is_grey, read_reduced, read_small, size_of
+from bindweed_cli.imaging.images import Image, read_reduced, read_small, size_of
 from bindweed_cli.imaging.photo_files import Size, check_not_annotated
+from bindweed_cli.imaging.usable import NO_COLOUR, why_unusable
 from bindweed_cli.imaging.vegetation import pixel_boxes
 
 _SAME_BOX = 0.9
@@ -98,7 +99,7 @@ def _opened(dataset: Dataset, index: int) -> tuple[Size | None, list[Fault]]:
     except BindweedError as error:
         return None, [Fault.of(kind, photo.path, error)]
     faults = list(_mask_faults(dataset, index))
-    if is_grey(pixels):
+    if why_unusable(pixels) == NO_COLOUR:
         faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
     if header.bits not in (8, 16):
         message = f"its 16-bit values fit in {header.bits} bits, so it is read as a photo of that depth."

@@ -27,7 +27,7 @@ def source_files(folder: StrPath) -> Sequence[str]:
     if left_out := tuple(sorted({*results, *caches} - {top})):
         notes.info(f"Left out predictions or cached copies in {some_of(left_out)}.")
         files = [path for path in files if not path.startswith(left_out)]
-    return without_masks(files)
+    return _without_masks(files)
 
 
 def find_masks(photos: Iterable[str]) -> dict[str, str]:
@@ -61,7 +61,7 @@ def _masks_for(folder: str) -> dict[str, str]:
     return masks
 
 
-def without_masks(files: Sequence[str]) -> Sequence[str]:
+def _without_masks(files: Sequence[str]) -> Sequence[str]:
     """Leave out the masks of the photos among the files, which would pass for photos themselves."""
     suspects = {path for path in files if path.endswith((".png", ".PNG")) and _LIKE_A_MASK.search(path)}
     if not suspects:

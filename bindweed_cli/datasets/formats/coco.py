@@ -105,7 +105,7 @@ def read_coco(paths: Sequence[str], _photos: Sequence[str], _declared: Declared)
                 faults.append(Fault("bad mask", str(path), 0, message, fatal=False))
             elif outline:
                 outlines[row] = outline
-                one.bbox = one.bbox or _bbox(extent(outline) * np.tile(sizes[row], 2))
+                one.bbox = one.bbox or _bbox(np.tile(sizes[row], 2) * np.array(extent(outline)))
         if not one.bbox or len(one.bbox) != 4 or one.angle or one.rotation:
             raise BindweedError(f"{path}: annotations[{row}] must have an upright bbox, [left, top, width, height].")
         if isinstance(one.attributes, _Attributes) and one.attributes.rotation and not outlines[row]:
