@@ -34,9 +34,8 @@ def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto], set_n
     must_train = {key for run in entries["round"] for key in run["seen"]}
     for key, boxes in entries["start"]:
         if boxes is not None:
-            labels[key] = PhotoLabels(
-                tuple(convert(one | {"is_checked": False}, BoxLabel) for one in boxes), stage="earlier"
-            )
+            earlier = tuple(convert(one | {"is_checked": False}, BoxLabel) for one in boxes)
+            labels[key] = PhotoLabels(earlier, stage="earlier")
     for step in entries["step"]:
         names = step.get("names", names)
         for key, stage in step.get("stages", {}).items():
@@ -47,16 +46,23 @@ def upgraded(journal: Path, files: OutputFolder, photos: list[GivenPhoto], set_n
                 if box.class_id >= 0 and "," in box.id and ":" not in box.id:  # a suggestion's id was its corners
                     must_train.add(key)
     state, stems = State(VERSION, set_names, Classes.of(names), len(names), labels=dict(labels)), dict(entries["copy"])
+    _move_copies(files, stems, state.copies, photos, must_train)
+    return state
+
+
+def _move_copies(
+    files: OutputFolder, stems: dict[str, str], copies: dict[str, str], photos: list[GivenPhoto], must_train: set[str]
+) -> None:
+    """Fill `copies`, and move each copy that is not yet in its split's folder there."""
     for key, stem in stems.items():
         if stem.startswith(("train/",) if key in must_train else ("train/", "valid/", "test/")):
-            state.copies[key] = stem + os.path.splitext(GivenPhoto("", key).name)[1]
-    place_copies(photos, state.copies, must_train)
-    place_copies([GivenPhoto("", key) for key in stems], state.copies, stems)
+            copies[key] = stem + os.path.splitext(GivenPhoto("", key).name)[1]
+    place_copies(photos, copies, must_train)
+    place_copies([GivenPhoto("", key) for key in stems], copies, stems)
     for key, stem in stems.items():
-        copy = state.copies[key]
+        copy = copies[key]
         for old, new in ((stem + os.path.splitext(copy)[1], copy), (f"{stem}.txt", label_file(copy))):
             if files.owns(old):
                 files.write(new, (files.path / old).read_bytes())
             if old != new and (files.path / old).is_file():
                 os.renames(files.path / old, files.path / new)
-    return state

@@ -46,7 +46,9 @@ def find_photos(given: Path, out: Path, reader: Reader) -> tuple[list[GivenPhoto
         raise BindweedError(f"{out} is inside the set, which would then hold its photos twice. Choose another --out.")
     dataset = joined(list(splits.values()))
     labels = labels_in(dataset)
-    held_out = {one.path: name for name in ("valid", "test") if name in splits for one in splits[name].photos}
+    held_out: dict[str, str] = {
+        one.path: name for name in ("valid", "test") if name in splits for one in splits[name].photos
+    }
     return _in_order(labels, given, held_out if len(held_out) < len(labels) else {}), dataset.names
 
 
@@ -86,11 +88,15 @@ def _in_order(labels: dict[str, PhotoLabels], given: Path, splits: dict[str, str
 
 
 def place_copies(photos: Sequence[GivenPhoto], copies: dict[str, str], must_train: Collection[str] = ()) -> None:
-    """Add the new photos to `copies`, which fixes their split: the set's own, or else every fourth is held out."""
+    """Add the new photos to `copies`, which fixes their split for good.
+
+    A set keeps its own splits. Where it has none, every fourth photo that came without labels is held out.
+    """
     new = [photo for photo in photos if photo.key not in copies]
+    has_splits = any(photo.split != "train" for photo in photos)
     room = _MOST_HELD_OUT - sum(not copy.startswith("train/") for copy in copies.values())
-    spare = new[1::_HELD_OUT_EVERY][: max(room, 0)] if all(one.split == "train" for one in photos) else []
-    held_out = {photo.key for photo in spare if not photo.earlier.points}
+    unlabelled = [photo.key for photo in new if photo.earlier == PhotoLabels()]
+    held_out = [] if has_splits else unlabelled[1::_HELD_OUT_EVERY][: max(room, 0)]
     taken = {os.path.splitext(copy)[0].lower() for copy in copies.values()}
     for photo in new:
         split = "train" if photo.key in must_train else "valid" if photo.key in held_out else photo.split

@@ -62,7 +62,7 @@ def summarise(path: str, detector: Detector | None, threshold: float, *, rows: b
     found, vegetation = faint[faint.scores > threshold], clear_vegetation(small)
     clumps = find_clumps(vegetation, round(_LEAF_GAP * max(vegetation.shape)))
     corners = clumps.xyxy[clumps.areas >= _LEAST_AREA * vegetation.size] + _SLACK * np.array([-1, -1, 1, 1])
-    green, green_boxed = (cv2.countNonZero(mask) / mask.size for mask in (vegetation, vegetation & boxed(found, small)))
+    green, green_boxed = (np.count_nonzero(mask) / mask.size for mask in (vegetation, vegetation & boxed(found, small)))
     colours = np.ravel(cv2.meanStdDev(cv2.cvtColor(small, cv2.COLOR_BGR2Lab)))
     return PhotoSummary(
         path,

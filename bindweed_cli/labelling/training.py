@@ -5,6 +5,7 @@ import shutil
 import sys
 import threading
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,9 +51,8 @@ class BackgroundTrainer:
         self._project, self._steps, self._device = project, steps, device
         self._start, self._start_classes = locate_model(start).with_suffix(".cfg") if start else None, classes
         self.folder = project.out / MODEL_FOLDER
-        self.model = (
-            self._load(self.folder, project.state.model_classes) if (self.folder / "best.onnx").exists() else None
-        )
+        has_model = (self.folder / "best.onnx").exists()
+        self.model = _load(self.folder, project.state.model_classes) if has_model else None
         self.progress: float | None = None  # while it trains
 
     @property
@@ -63,10 +63,9 @@ class BackgroundTrainer:
 
     @property
     def checksum(self) -> int:
-        labels = [(key, one.boxes, one.points, one.stage) for key, one in self._project.state.labels.items()]
-        return zlib.crc32(
-            msgspec.json.encode([self._project.classes.numbers, [one for one in labels if any(one[1:3])]])
-        )
+        """Changes with the labels that a model learns from."""
+        labels = [(one.boxes, one.points, one.stage) for one in self._project.labels if one.is_finished or one.points]
+        return zlib.crc32(msgspec.json.encode([self._project.classes.numbers, labels]))
 
     def train(self, stopping: threading.Event) -> None:
         """Call it in a thread of its own."""
@@ -84,7 +83,7 @@ class BackgroundTrainer:
         except ModuleNotFoundError as error:
             raise BindweedError(f"It needs {error.name}: pip install 'bindweed[train]'") from None
         project, checksum, classes = self._project, self.checksum, self._project.classes
-        settings = Settings((os.path.abspath(project.out),), steps=self._steps, model=self.cfg)
+        settings = Settings((os.path.abspath(project.out),), steps=self._steps, model=self.cfg, holds_out=False)
         run = project.work_folder / "run"
         shutil.rmtree(run, ignore_errors=True)
         outcome = train(settings, run, follow, device=self._device)
@@ -92,7 +91,7 @@ class BackgroundTrainer:
         with project.lock:
             project.state.model_classes = tuple(ids[name] for name in outcome.record.names) if outcome else ()
             project.state.model_labels = checksum
-            self._publish(run, self._load(run, project.state.model_classes).classes)
+            self._publish(run, _load(run, project.state.model_classes).classes)
             project.save_state()
         shutil.rmtree(run)
 
@@ -118,13 +117,13 @@ class BackgroundTrainer:
             self._project.files.write(f"{MODEL_FOLDER}/best{suffix}", data)
         self.model = FastModel(load(self.folder, device="cpu", threads=1), classes)
 
-    def _load(self, folder: Path, ids: tuple[int, ...]) -> FastModel:
-        detector = load(folder, device="cpu", threads=1)
-        crops, rows = detector.record.crops, enumerate(detector.names)
-        classes = (
-            PlantClass(ids[row] if ids else row, name, None if crops is None else row in crops) for row, name in rows
-        )
-        return FastModel(detector, Classes(classes))
+
+def _load(folder: Path, ids: Sequence[int]) -> FastModel:
+    """A model of format 1 has no `ids`: they are its class numbers."""
+    detector = load(folder, device="cpu", threads=1)
+    names, crops = detector.names, detector.record.crops
+    is_crop = [None if crops is None else number in crops for number in range(len(names))]
+    return FastModel(detector, Classes(map(PlantClass, ids or range(len(names)), names, is_crop)))
 
 
 def held_out_score(project: Project, model: FastModel) -> HeldOutScore:

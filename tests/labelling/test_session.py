@@ -285,7 +285,7 @@ def test_a_labelled_set_is_copied_whole_and_only_its_missing_plants_are_asked_ab
         removed[f"{path.stem}.jpg"] = np.array(first.split()[1:3], float)
         write(path, "\n".join(others))
     before, session = files("set"), opened("set", names=())
-    assert len(Reader().load(["out"]).labels) == len(Reader().load(["set"]).labels)
+    assert len(Reader().load(["out"], "train").labels) == len(Reader().load(["set"]).labels)
     missing = [(number, one.label) for number, one in mistakes(session) if one.label.class_id == SOIL]
     assert len(missing) >= 5
     for number, label in missing:
@@ -316,7 +316,7 @@ def test_a_label_that_the_model_names_otherwise_is_doubted_until_it_is_checked(s
 
 
 def test_no_model_has_a_say_in_held_out_photos(scenes, monkeypatch):
-    shutil.copytree(scenes, "set")
+    shutil.copytree(scenes, "set/train"), photo("set/valid/a.jpg", label=""), shutil.move("set/train/obj.names", "set")
     session, asked = opened("set", names=()), {}
     monkeypatch.setattr(
         "bindweed_cli.labelling.mistakes.find_mistakes", lambda path, *rest: asked.update({path: rest[-1]}) or []

@@ -27,7 +27,7 @@ function go(address, change) {
 shared.go = go;
 
 function showProblems() {
-  const problems = unreachable ? [unreachable, failure.includes("not saved") && "Your last action was not saved."] : [failure, ...shared.status.problems];
+  const problems = unreachable ? [failure.includes(unreachable) ? failure : unreachable] : [failure, ...shared.status.problems];
   $("main").inert = Boolean(unreachable);
   $("#problem").textContent = problems.filter(Boolean).join("\n");
   $("#problem").hidden = !$("#problem").textContent;

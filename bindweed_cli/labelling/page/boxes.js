@@ -14,13 +14,14 @@ const selectedBox = () => view.photo.boxes.find((one) => one.id === selected);
 const go = (number) => shared.go(`#boxes/${clamp(number, 0, shared.status.photos - 1)}`);
 
 export async function show(place, change) {
-  [wanted, selected, crosshair, flashed] = [/^\d+$/.test(place) && place < shared.status.photos ? Number(place) : "next", null, null, change?.box?.box];
+  wanted = /^\d+$/.test(place) && place < shared.status.photos ? Number(place) : "next";
+  [selected, crosshair, flashed] = [null, null, change?.box?.box];
   view.onPress = begin;
   viewer.leave();
   $("#marks").replaceChildren();
   showButtons();
   await reload();
-  if (flashed) viewer.lookAt(1);
+  if (change) viewer.lookAt(1);
 }
 
 async function reload() {
@@ -59,7 +60,8 @@ function paint(...others) {
   $("#photo-count").textContent = shared.status.photos.toLocaleString("en");
   $("#photo-stage").textContent = STAGES[photo.stage] ?? (photo.is_held_out ? "Held out" : "");
   $("#reopen").hidden = photo.stage !== "done";
-  $("#finish span").textContent = photo.stage === "done" || !photo.size ? "Next photo" : photo.boxes.length ? "Every plant is boxed" : "There is no plant here";
+  const claim = photo.boxes.length ? "Every plant is boxed" : "There is no plant here";
+  $("#finish span").textContent = photo.stage === "done" || !photo.size ? "Next photo" : claim;
   showButtons();
 }
 

@@ -1,6 +1,6 @@
 // The dialog that names the classes, and asks which of them are crop.
 
-import { $, coloured, element, pictureOf, plural, send, shared } from "./common.js";
+import { $, copyOf, element, pictureOf, plural, send, shared } from "./common.js";
 
 let unusedId = 0;
 const rows = () => [...$("#class-rows").children];
@@ -9,11 +9,12 @@ export const knowsCrop = () => shared.status.classes.length > 0 && shared.status
 
 function addRow({ id = unusedId++, name = "", is_crop: isCrop = false }) {
   const labels = (shared.status.points[id] ?? 0) + (shared.status.boxes[id] ?? 0), number = rows().length + 1;
+  const row = copyOf("#naming template", id), [input, crop, weed, remove] = row.querySelectorAll("input, button");
   const placeholder = isCrop ? "Your crop, such as sugar beet" : "A weed, or just “weed”";
-  const input = element("input", { value: name, placeholder, ariaLabel: `Class ${number}`, className: "spring", required: Boolean(name) });
-  const choice = (value, words) => element("label", {}, element("input", { type: "radio", name: `class-${id}`, value, checked: isCrop === (value === "crop"), required: true }), words);
-  const remove = element("button", { type: "button", className: "quiet", ariaLabel: `Remove class ${number}` }, "✕");
-  const row = element("div", { className: "row" }, coloured(element("span", { className: "swatch" }), id), input, element("span", { className: "choice" }, choice("crop", "Crop"), choice("weed", "Weed")), remove);
+  Object.assign(input, { value: name, placeholder, ariaLabel: `Class ${number}`, required: Boolean(name) });
+  Object.assign(crop, { name: `class-${id}`, checked: isCrop === true });
+  Object.assign(weed, { name: `class-${id}`, checked: isCrop === false });
+  remove.ariaLabel = `Remove class ${number}`;
   remove.onclick = () => {
     if (labels) $("#naming-problem").textContent = `Saving removes ${name} with its ${plural(labels, "label")}. Undo brings them back.`;
     row.remove();
@@ -44,8 +45,11 @@ export function askClasses() {
 
 $("#naming form").onsubmit = async (event) => {
   event.preventDefault();
-  const classOf = (row) => ({ id: Number(row.dataset.id), name: row.querySelector("input").value.trim(), is_crop: row.querySelector("[value=crop][type=radio]").checked });
-  const classes = rows().map(classOf), named = classes.filter((one) => one.name);
+  const classes = rows().map((row) => {
+    const [input, crop] = row.querySelectorAll("input");
+    return { id: Number(row.dataset.id), name: input.value.trim(), is_crop: crop.checked };
+  });
+  const named = classes.filter((one) => one.name);
   try {
     if (named.length < Math.min(classes.length, 2) || !named.length) throw new Error("Give each class a name, or remove it.");
     await send("classes", named);

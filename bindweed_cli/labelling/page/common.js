@@ -27,6 +27,8 @@ export function coloured(node, classId) {
   return node;
 }
 
+export const copyOf = (template, classId) => coloured($(template).content.firstElementChild.cloneNode(true), classId);
+
 export function keyOf(classId) {
   const number = shared.status.classes.findIndex((one) => one.id === classId) + 1;
   return coloured(element("kbd", { className: "key" }, { [SOIL]: "X", [UNSURE]: "S" }[classId] ?? (number || "")), classId);

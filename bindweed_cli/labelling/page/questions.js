@@ -19,6 +19,7 @@ export function show(_, change) {
   if (screen === "leaves") view.onPress = (event) => ({ click: () => pickAt(viewer.pointOf(event)) });
   showCounts();
   if (screen === "blind") showBlindCheck();
+  if (change) viewer.lookAt(1);
   if (screen === "leaves") openTinted(change?.photo ?? status.tinted.find((one) => one === view.photo?.number) ?? status.tinted[0] ?? 0);
   return change?.point ? pick(change.photo, change.point) : ask(change?.box?.id);
 }
