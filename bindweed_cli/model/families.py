@@ -65,21 +65,21 @@ FAMILIES: dict[FamilyName, Family] = {
 }
 
 
-def with_layout(family: Family, shape: Sequence[int | str], classes: int, metadata: Mapping[str, str]) -> Family | None:
-    """Adapt a family to an output in one of ultralytics' layouts. A free dimension is a string."""
-    if len(shape) != 3:
+def with_layout(family: Family, shape: Sequence[int], classes: int, metadata: Mapping[str, str]) -> Family | None:
+    """Adapt a family to a photo's output in one of ultralytics' layouts."""
+    if len(shape) != 2:
         return None
-    _, rows, columns = shape
+    rows, columns = shape
     if "imgsz" not in metadata:
         yolov5 = family._replace(decode=decoding.decode_yolov5, select=partial(_as_ultralytics, overlap=OVERLAP_LIMIT))
         return yolov5 if columns == 5 + classes else None
     is_end_to_end = metadata.get("end2end") == "True" or has_nms(metadata)
-    if not is_end_to_end and (rows == 4 + classes or (isinstance(rows, str) and columns != 6)):
+    if not is_end_to_end and rows == 4 + classes:
         return family._replace(decode=decoding.decode_columns)
     end_to_end = family._replace(
         decode=decoding.decode_rows, select=partial(_as_ultralytics, overlap=1)
     )  # suppresses nothing
-    return end_to_end if columns == 6 or isinstance(columns, str) else None
+    return end_to_end if columns == 6 else None
 
 
 def has_nms(metadata: Mapping[str, str]) -> bool:

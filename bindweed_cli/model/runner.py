@@ -49,7 +49,10 @@ class Runner:
             family = own if self.record.heads or output.name == "boxes" else None
         else:
             self._arranged, self._channels = self._as_planes, self._input.shape[1]
-            family = with_layout(own, output.shape, len(self.record.names), self.metadata)
+            shape = output.shape[1:]
+            if not all(isinstance(length, int) for length in shape):  # only a run shows a free output's layout
+                shape = self([np.zeros((*self.record.size[::-1], 3), np.uint8)])[0][0].shape
+            family = with_layout(own, shape, len(self.record.names), self.metadata)
         if not family or self._channels not in (1, 3):
             raise BindweedError(
                 f"{source} is not a detector for photos: it turns {self._input.shape} into {output.shape}."

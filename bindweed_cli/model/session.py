@@ -28,7 +28,7 @@ PROVIDERS: dict[Device, str] = {
 }
 _FATAL_ONLY = 4
 _TYPES = {"tensor(uint8)": np.uint8, "tensor(float16)": np.float16}
-_CUDA_CURE = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
+_INSTALL_CUDA = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
 
 
 def open_session(model: bytes, source: str, device: Device, threads: int) -> InferenceSession:
@@ -104,8 +104,8 @@ def _on_gpu(model: bytes, source: str, device: Device, threads: int, on_cpu: Inf
         session.run(None, blanks)
         if device_of(session) == device:
             return session
-    cure = _CUDA_CURE + " 'tensorrt<11'" * (device == "tensorrt")  # ONNX Runtime's wheel links TensorRT 10
-    raise unusable(f"the model did not run with NVIDIA's libraries. Install them: {cure}")
+    command = _INSTALL_CUDA + " 'tensorrt<11'" * (device == "tensorrt")  # ONNX Runtime's wheel links TensorRT 10
+    raise unusable(f"the model did not run with NVIDIA's libraries. Install them: {command}")
 
 
 def _load_libraries(device: Device) -> None:
