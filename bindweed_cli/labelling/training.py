@@ -64,7 +64,8 @@ class BackgroundTrainer:
     @property
     def checksum(self) -> int:
         """Changes with the labels that a model learns from."""
-        labels = [(one.boxes, one.points, one.stage) for one in self._project.labels if one.is_finished or one.points]
+        learned = (one for number, one in enumerate(self._project.labels) if not self._project.is_held_out(number))
+        labels = [(one.boxes, one.points, one.stage) for one in learned if one.is_finished or one.points]
         return zlib.crc32(msgspec.json.encode([self._project.classes.numbers, labels]))
 
     def train(self, stopping: threading.Event) -> None:

@@ -97,7 +97,7 @@ def model(session: Session) -> Json:
         "is_outdated": project.state.model_labels != session.trainer.checksum,
         "score": session.score._asdict(),
         "to_finish": next((number for number in held_out if not project.labels[number].is_finished), None),
-        "examples": held_out[:_EXAMPLES] if fast else [],
+        "examples": held_out[-_EXAMPLES:] if fast else [],  # the last, since the first are boxed first
         "commands": {name: _text(command) for name, command in session.commands.items()},
     }
 

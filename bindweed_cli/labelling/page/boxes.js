@@ -60,7 +60,7 @@ function paint(...others) {
   $("#photo-count").textContent = shared.status.photos.toLocaleString("en");
   $("#photo-stage").textContent = STAGES[photo.stage] ?? (photo.is_held_out ? "Held out" : "");
   $("#reopen").hidden = photo.stage !== "done";
-  const claim = photo.boxes.length ? "Every plant is boxed" : "There is no plant here";
+  const claim = photo.boxes.length ? "Finish photo" : "Finish as bare soil";
   $("#finish span").textContent = photo.stage === "done" || !photo.size ? "Next photo" : claim;
   showButtons();
 }
