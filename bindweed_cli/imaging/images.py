@@ -25,7 +25,6 @@ _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: 
 _LOST_DATA = re.compile(
     r"(?i)premature end|bad \w+ code|instead of RST|\d{3} extraneous bytes|inconsistent progression"
 )
-_GREY_NOISE = 2
 
 
 def read_photo(path: StrPath) -> Image:
@@ -81,11 +80,6 @@ def _other_format(path: StrPath, header: Header) -> Image | None:
 
 def _by_opencv(data: bytes, flags: int) -> Image | None:
     return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-
-
-def is_grey(image: Image) -> bool:
-    """Tell whether a picture has no colour, however it was stored. A few pixels settle it for most."""
-    return all(np.ptp(part, axis=2).max() <= _GREY_NOISE for part in (image[::32, ::32], image))
 
 
 def read_small(path: StrPath, longest: int) -> Image:

@@ -11,7 +11,7 @@ import pytest
 from samples import photo, write
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.images import is_grey, read_photo, read_reduced
+from bindweed_cli.imaging.images import read_photo, read_reduced
 from bindweed_cli.imaging.photo_files import is_photo, read_header
 
 GRADIENT = np.dstack([*np.meshgrid(np.arange(0, 240, 4), np.arange(0, 240, 6)), np.full((40, 60), 90)]).astype(np.uint8)
@@ -92,13 +92,6 @@ def test_heic_without_its_package_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(BindweedError, match="pip install pillow-heif"):
         read_photo(write("a.heic"))
-
-
-def test_one_small_leaf_is_colour():
-    image = np.repeat(GRADIENT[..., :1], 3, axis=2)
-    assert is_grey(image)
-    image[5, 5] = (40, 90, 40)
-    assert not is_grey(image)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])
