@@ -17,7 +17,7 @@ from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 _NEAR_A_PLANT = 0.7
 _SEAMED = 0.2
 _RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.25, 0.7  # the share of crops with domain randomisation
-_MOSAIC, _AUXILIARY_GROUND, _EMPTY = 0.15, 0.5, 0.02  # shares of those, with auxiliary sets
+_MOSAIC, _AUXILIARY_GROUND, _EMPTY, _ENLARGED = 0.15, 0.5, 0.02, 0.15  # shares of those, with auxiliary sets
 _LARGE_CROP = 448  # auxiliary plants come in any size, and a large one that is never seen whole gets a low score
 _ROOM_PER_PLANT = 34  # pixels a side in a mosaic, whose boxes would otherwise outnumber the rest of the batch
 _LEAST_BOX = 6  # pixels; from farther away a plant is no more than green ground
@@ -112,14 +112,16 @@ class Crops:
             return Scene(np.full((side, side, 3), colour, np.uint8), Boxes.of(), mask=mask), 0.3
         if kind < _EMPTY + _MOSAIC:
             return _mosaic_of(_one_of([self._own, self._own, *self._grounds], rng), side, with_mask, rng), 0
+        # At a large photo's closest zoom, blurred soil and straw must not pass for leaves.
+        enlargement = log_uniform(rng, 2, 4) if self._grounds and rng.random() < _ENLARGED else 1
         if kind < _EMPTY + _MOSAIC + _AUXILIARY_GROUND and self._wide_grounds:
             original = _one_of(self._wide_grounds, rng).pick(rng, with_mask)
             zoom = max(log_uniform(rng, 0.4, 2.2), 0.9 * side / min(original.pixels.shape[:2]))
-            return _window(original, side, zoom, None, rng), 0.85
+            return _window(original, side, zoom * enlargement, None, rng), 0.85
         zoom = (
             log_uniform(rng, 0.33, 2.1) * max(1, side / self._side) ** 0.8
         )  # larger crops have room for larger plants
-        return self._own_window(rng, side, zoom, with_mask), 0.6
+        return self._own_window(rng, side, zoom * enlargement, with_mask), 0.6
 
 
 def _one_of(grounds: Sequence[_Ground], rng: Generator) -> _Ground:
