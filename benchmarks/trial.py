@@ -1,6 +1,6 @@
 """A herbicide trial made of labelled photos: is the control right, as photos and as a mosaic, and how does it scale?
 
-python benchmarks/trial.py DATASET MODEL OUT
+python benchmarks/trial.py DATASET MODEL OUT [TIMES]
 
 The photos need masks and one landscape size. They are sorted by true weed cover into four doses of five blocks each.
 """
@@ -81,4 +81,5 @@ def main(labelled: str, model: str, out: Path, times: int = 10) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), *map(int, sys.argv[4:]))
+    with rasterio.Env(GDAL_CACHEMAX=2**24):  # a child's peak memory starts from this process's
+        main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), *map(int, sys.argv[4:]))

@@ -38,7 +38,8 @@ def cell(row: Row, title: str) -> str:
         interval = " to ".join(map(str, bounds)) or "no interval"
         return f"{percent} ({interval})" if bounds or value else "0"
     if title.endswith("_mean") and (error := row[title.removesuffix("mean") + "se"]):
-        decimals = min(3, max(0, 1 - math.floor(math.log10(error))))  # the error has two digits
+        # At most two digits of the error, and three of the mean
+        decimals = min(3, max(0, 1 - math.floor(math.log10(max(error, row[title] / 10)))))
         return f"{row[title]:.{decimals}f} ± {error:.{decimals}f}"
     return f"{value:g}" if isinstance(value, float) else str(value)
 
