@@ -17,7 +17,7 @@ from bindweed_cli.imaging.images import Image, size_of
 
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
-_SMALL_PATCH = 64  # cells; a patch of this area gets half the score of a large one
+_SMALL_PATCH = 128  # cells; a patch of this area gets half the score of a large one
 _LEAF_AREA = 1 / 8  # of its plant's box
 
 
@@ -59,7 +59,7 @@ class Agreement:
         return replace(boxes, scores=boxes.scores * LEAF_PROBABILITY[peaks])
 
     def _patches(self, boxes: Boxes, floor: float) -> Boxes:
-        """Box the clumps. One that is large, certain and outside all plants' boxes scores 0.5."""
+        """Box the clumps. One scores 0.5 if it is large, certain, unboxed, and of one class in two zooms."""
         numbers, xyxy, areas = self._clumps
         is_free = numbers > 0
         for window in boxes.where(boxes.scores > self._threshold).windows(*self._size):
@@ -67,9 +67,12 @@ class Agreement:
         certainty = np.bincount(numbers[is_free], LEAF_PROBABILITY[self._cells.logits[is_free]] - 0.5, len(areas) + 1)
         scores = certainty[1:] / (areas + _SMALL_PATCH)
         rows = np.flatnonzero(scores > floor)
-        patches = Boxes.of(xyxy[rows], rows, scores[rows])
-        places = zip(patches.windows(*self._size), (rows + 1).tolist(), self._rungs(patches), strict=True)
-        return Boxes.of(patches.xyxy, [self._class_of(*place) for place in places], patches.scores)
+        patches = Boxes.of(xyxy[rows], np.zeros(len(rows)), scores[rows])
+        for row, (window, rung) in enumerate(zip(patches.windows(*self._size), self._rungs(patches), strict=True)):
+            patches.classes[row] = class_id = self._classes(window, rows[row] + 1, rung).argmax()
+            wider = self._classes(window, rows[row] + 1, min(rung + 1, len(self._kinds) - 1))
+            patches.scores[row] *= wider[class_id : class_id + 1].sum() / wider.sum()
+        return patches
 
     def _without_fields(self, boxes: Boxes) -> Boxes:
         """A box loses the share of its leaves that plants inside it explain.
@@ -90,7 +93,8 @@ class Agreement:
         windows, rungs, claims = boxes.windows(*self._size), self._rungs(boxes), np.zeros(len(boxes))
         pairs = (clump[outer] == clump[inner]) & (boxes.scores[outer] > _FAINT)
         for whole, part, share in zip(outer[pairs], inner[pairs], depth[pairs], strict=True):
-            if boxes.classes[whole] in (boxes.classes[part], self._class_of(windows[part], clump[part], rungs[whole])):
+            seen_as = self._classes(windows[part], clump[part], rungs[whole]).argmax()
+            if boxes.classes[whole] in (boxes.classes[part], seen_as):
                 claims[part] = max(claims[part], share * boxes.scores[whole])
         return replace(boxes, scores=boxes.scores * (1 - claims))
 
@@ -101,10 +105,10 @@ class Agreement:
         clumps, cells = np.array([(one.argmax(), one.sum()) for one in counts], int).reshape(-1, 2).T
         return clumps, cells
 
-    def _class_of(self, window: tuple[slice, slice], clump: int, rung: int) -> int:
-        """Return what one zoom calls most of a clump's leaves in a window."""
+    def _classes(self, window: tuple[slice, slice], clump: int, rung: int) -> Ints:
+        """Count a clump's cells in a window by the class that one zoom gives them."""
         kinds = self._kinds[rung][::2, ::2][window][self._clumps.numbers[window] == clump]
-        return int(np.bincount(kinds, minlength=1).argmax()) - 1
+        return np.bincount(kinds - 1, minlength=1)
 
     def _rungs(self, boxes: Boxes) -> Ints:
         return self._weights(boxes.xyxy).argmax(axis=1)
