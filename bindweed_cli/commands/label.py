@@ -63,7 +63,7 @@ def command(
             threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
         server.run()
     points = sum(one.class_id in project.classes.numbers for labels in project.labels for one in labels.points)
-    finished = sum(labels.is_finished for labels in project.labels)
+    finished = sum(one.is_finished and project.is_copied(number) for number, one in enumerate(project.labels))
     if session.unsaved:
         tell(f"{out} may still lack some labelled photos. The same command copies the rest.")
     else:

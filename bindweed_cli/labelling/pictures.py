@@ -28,6 +28,7 @@ class Pictures:
         self._project, self._decoding = project, threading.Semaphore(2)
         self._jpegs = lru_cache(_KEPT_JPEGS)(self._encode)
         self.left_out: dict[int, str] = {}  # why photos could not be labelled, when they were last read
+        self._left_out_at: dict[int, float] = {}
 
     def read(self, number: int, side: int = _SMALL_SIDE) -> Image:
         """Read a photo reduced to this longer side, or say why it cannot be labelled."""
@@ -39,7 +40,7 @@ class Pictures:
             if why := why_unusable(pixels, needs_colour=False):
                 raise BindweedError(f"{path} {why}.")
         except BindweedError as error:
-            self.left_out[number] = str(error)
+            self.left_out[number], self._left_out_at[number] = str(error), self._changed_at(number)
             raise
         self.left_out.pop(number, None)
         return resize(pixels, shrunk(header.size, side))
@@ -49,8 +50,12 @@ class Pictures:
             self.read(number)
         return number not in self.left_out
 
+    def notice_mended(self) -> bool:
+        changed = (one for one in list(self.left_out) if self._changed_at(one) != self._left_out_at.get(one))
+        return any(map(self.is_usable, changed))
+
     def jpeg(self, number: int, side: int) -> bytes:
-        return self._jpegs(number, side, os.path.getctime(self._project.path(number)))
+        return self._jpegs(number, side, self._changed_at(number))
 
     def plant_at(self, number: int, x: float, y: float) -> Box | None:
         """Box the clump of unlabelled green at a point. No model helps, since models are scored against boxes."""
@@ -62,6 +67,10 @@ class Pictures:
             return None
         corners = clumps.xyxy[np.bincount(near[near > 0]).argmax() - 1] + _SLACK * np.array([-1, -1, 1, 1])
         return box_labels(Boxes.of(corners, [0]).clipped())[0].box
+
+    def _changed_at(self, number: int) -> float:
+        path = self._project.path(number)
+        return os.path.getmtime(path) if os.path.exists(path) else 0
 
     def _encode(self, number: int, side: int, _changed_at: float) -> bytes:
         """Brighten a photo that is too dim to label."""

@@ -1,6 +1,5 @@
 """`label`: a project, and the work that goes on behind its page."""
 
-import os
 import shlex
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.detect.detector import load
+from bindweed_cli.imaging.images import read_small
 from bindweed_cli.labelling.labels import UNSURE, BoxLabel, PointLabel
 from bindweed_cli.labelling.mistakes import MistakeFinder
 from bindweed_cli.labelling.pictures import Pictures
@@ -60,7 +60,7 @@ class Session:
         self._stopping = threading.Event()
         jobs = {
             "Reading the photos": self.prepare_teacher,
-            "Saving": self.save_next,
+            "Saving": lambda: self.save_next() or self.pictures.notice_mended(),
             "Checking the labels": self.mistakes.look_at_next,
             "Training": self.train_if_asked,
             "Scoring": lambda: self.trainer.rename() or self.update_score(),
@@ -138,8 +138,15 @@ class Session:
         """Bring one more photo up to date in the output folder, as after a kill, or for a set that came labelled."""
         if not self.unsaved:
             return False
-        if os.path.exists(self.project.path(self.unsaved[-1])):
-            self.project.save_photo(self.unsaved[-1])
+        number = self.unsaved[-1]
+        try:
+            if not self.project.is_copied(number):
+                read_small(self.project.path(number), 1)  # a damaged photo would stop every training
+        except BindweedError as error:
+            notes.warning(f"Left out a photo: {error}")
+            self.pictures.is_usable(number)
+        else:
+            self.project.save_photo(number)
         if len(self.unsaved) == 1:
             self.project.save_names_and_points()
         self.unsaved.pop()

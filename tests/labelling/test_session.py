@@ -206,9 +206,20 @@ def test_an_unreadable_or_dark_photo_is_named_and_a_mended_one_is_labelled_once(
     with pytest.raises(BindweedError, match=r"broken\.jpg"):
         finish(session, broken)
     photo("in/broken.jpg")
-    assert not views.photo(session, broken)["failure"]
+    os.utime("in/broken.jpg", (1, 1))
+    assert session.pictures.notice_mended() and len(views.status(session)["left_out"]) == 1
     finish(session, broken, (BOX, 0))
     assert sorted(len(one.boxes) for one in reopened(session).project.labels) == [0, 0, 1]
+
+
+def test_a_damaged_photo_of_a_labelled_set_stays_out_until_it_is_mended():
+    photo("set/a.jpg", label="0 .5 .5 .2 .2"), photo("set/b.jpg", label="0 .5 .5 .2 .2")
+    whole = Path("set/b.jpg").read_bytes()
+    write("set/b.jpg", whole[:-200])
+    assert "b.jpg is cut short" in views.status(opened("set"))["left_out"][0]
+    assert sorted(os.listdir("out/train")) == ["a.jpg", "a.txt"]
+    write("set/b.jpg", whole), opened("set")
+    assert len(Reader().load(["out"]).labels) == 2
 
 
 def test_labels_stay_on_their_pixels_when_a_photo_is_turned_or_moved(caplog):

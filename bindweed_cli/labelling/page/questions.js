@@ -36,8 +36,8 @@ export function update(hasChanged) {
 }
 
 function showCounts() {
-  const { screen, status } = shared, counts = { leaves: status.points, labels: status.boxes }[screen] ?? {};
-  const others = [[SOIL, "Not a plant"], [UNSURE, screen === "labels" ? "Leave it as it is" : "Can’t tell"]];
+  const { screen, status } = shared, counts = screen === "leaves" ? status.points : {};
+  const others = [[SOIL, "Not a plant"], [UNSURE, screen === "labels" ? "Leave as it is" : "Can’t tell"]];
   setButtons([...status.classes.map(({ id, name }) => [id, name, counts[id]]), ...others], name);
   if (screen === "labels") return void ($("#tally").textContent = question ? `${question.open} to look at` : "");
   const answers = screen === "leaves" ? sum(status.points) : status.checks, goal = GOALS[screen];
