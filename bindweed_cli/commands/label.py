@@ -19,7 +19,7 @@ from bindweed_cli.model.session import Device
 @click.command("label")
 @click.argument("photos", type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, metavar="DIR", help="For the labelled set and the model.")
-@click.option("--classes", metavar="CROP,WEED,...", help="The class names.  [default: the set's own, or asked for]")
+@click.option("--classes", metavar="A,B,...", help="The class names.  [default: the set's or --model's, or asked for]")
 @options.crop
 @options.model
 @click.option("--steps", type=options.POSITIVE, help="Train the fast model for this many steps.  [default: as `train`]")

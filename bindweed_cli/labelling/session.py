@@ -44,7 +44,7 @@ class Session:
         self.project, self.pictures = project, Pictures(project)
         first = load(model, device="cpu", threads=1)
         if model and not project.classes:
-            project.start_with(first.names)
+            project.start_with(first.names, [first.names[number] for number in first.record.crops or ()])
         self.trainer = BackgroundTrainer(project, steps, device, model, len(first.names))
         self.mistakes = MistakeFinder(
             project, self.pictures, lambda: self.trainer.model.detector if self.trainer.model else first
