@@ -14,18 +14,21 @@ from bindweed_cli.training.geometry import overlap, predicted_boxes, slots_of
 
 _ANCHOR_REACH = 3.0  # a label trains every anchor within this factor of its size
 _CENTRE_SHARE = 0.15
-_BOX_WEIGHT, _CLASS_WEIGHT = 2.0, 1.0
-_CLEAR_SIDE = 14
+_BOX_WEIGHT = 2.0
 _LEAST_SLOTS = 32  # a batch of bare soil must not count for more than a full one
 
 
-def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: Batch) -> Tensor:
-    """Sum DIoU for boxes, and cross-entropy for classes and for objectness, whose target is the IoU."""
+def detection_loss(
+    outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: Batch, class_weight: float, clear_side: int
+) -> Tensor:
+    """Sum DIoU for boxes, and cross-entropy for classes and for objectness, whose target is the IoU.
+
+    Plants under `clear_side` pixels count for less.
+    """
     boxes = batch.labels.cxcywh * np.tile(batch.size, 2)
     misfits = [np.abs(np.log(boxes[:, None, 2:] / np.array(head.anchors))).max(axis=2) for head in heads]
     allowed = np.maximum(np.hstack(misfits).min(axis=1, keepdims=True), np.log(_ANCHOR_REACH))
-    # Specks come by the dozen and show little, so they must not drown the plants that have a shape to learn.
-    weights = np.minimum(1, boxes[:, 2:].max(axis=1) / _CLEAR_SIDE) ** 2
+    weights = np.minimum(1, boxes[:, 2:].max(axis=1) / clear_side) ** 2
     total, trained = outputs[0].new_zeros(()), 0.0
     for output, head, misfit in zip(outputs[: len(heads)], heads, misfits, strict=True):
         slots = slots_of(output, len(head.anchors))
@@ -49,7 +52,7 @@ def detection_loss(outputs: Sequence[Tensor], heads: Sequence[Decoding], batch: 
         # Cross-entropy is softplus(x) - target * x, and the target is 0 in every other slot.
         total = total + softplus(slots[..., 4]).sum() - (iou.detach() * logits[:, 4]).sum()
         classes = torch.as_tensor(batch.labels.classes[label], device=output.device)
-        losses = _BOX_WEIGHT * (1 - diou) + _CLASS_WEIGHT * _class_losses(logits[:, 5:], classes, head)
+        losses = _BOX_WEIGHT * (1 - diou) + class_weight * _class_losses(logits[:, 5:], classes, head)
         total = total + (tensor(weights[label]) * losses).sum()
         trained += weights[label].sum()
     return total / max(trained, _LEAST_SLOTS)

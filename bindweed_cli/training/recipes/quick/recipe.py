@@ -57,7 +57,7 @@ class Quick(Recipe):
         store = PhotoStore(dataset, self.record.working_size)
         synthesis = FieldRecipe(own_plants(store), self._auxiliary) if self._pastes else None
         self._crops = Crops(store, synthesis, self._network.stride, count=self._crops_per_step)
-        self._steps_per_mask = 1 if dataset.has_masks else _STEPS_PER_MASK
+        self._steps_per_mask = 1 if dataset.has_masks or self._auxiliary else _STEPS_PER_MASK
 
     def begin_step(self, step: int, spent: float) -> float:
         shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
@@ -69,7 +69,9 @@ class Quick(Recipe):
         return [Batch.of(self._crops.batch(rng, with_masks=with_masks), self._network.input.channels)]
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
-        boxes = detection_loss(outputs, self._heads, batch)
+        # Auxiliary sets bring classes that are hard to tell apart, and specks by the dozen.
+        class_weight, clear_side = (1.0, 14) if self._auxiliary else (0.5, 1)
+        boxes = detection_loss(outputs, self._heads, batch, class_weight, clear_side)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
 
     def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
