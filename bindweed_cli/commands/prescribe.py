@@ -13,8 +13,10 @@ _MOST_L_PER_HA = 10_000
 @click.command("prescribe")
 @click.argument("survey", metavar="SURVEY_DIR", type=options.PATH)
 @click.option("--boundary", required=True, type=options.PATH, metavar="FILE", help="The field, as polygons or ISOXML.")
-@click.option("--spray", "classes", required=True, multiple=True, metavar="CLASS")
-@click.option("--rate", required=True, type=options.Number(0.001, _MOST_L_PER_HA), metavar="L_PER_HA")
+@click.option("--spray", "classes", required=True, multiple=True, metavar="CLASS", help="A weed; repeat it for each.")
+@click.option(
+    "--rate", required=True, type=options.Number(0.001, _MOST_L_PER_HA), metavar="L_PER_HA", help="Of tank mix."
+)
 @click.option("--out", required=True, type=options.PATH, metavar="DIR")
 @click.option("--exclude", "exclusions", multiple=True, type=options.PATH, metavar="FILE", help="Never spray these.")
 @click.option(

@@ -140,7 +140,7 @@ def command(
 
 def _check(boom: Boom, is_live: bool, valves: str | None, travel: str | None) -> None:
     if (valves or travel) and not is_live:
-        raise click.UsageError("A recorded video does not show the ground below. For a bench test, add --replay.")
+        raise click.UsageError("--valves and --travel need a live camera. To test them with a video, add --replay.")
     if (valves or travel) and not boom.forward:
         raise click.UsageError("--valves and --travel need --forward: the picture's edge at which new ground appears.")
     if travel and boom.speed_m_per_s:

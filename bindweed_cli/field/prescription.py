@@ -70,7 +70,7 @@ def prescribe(survey: Path, out: Path, settings: PrescriptionSettings) -> dict[s
     doubts = [summary.verdict, *summary.doubts, *_doubts(zones, grid, summary)]
     for doubt in doubts:
         notes.warning(doubt)
-    page = _page(zones, grid, read_gallery(survey), figures, doubts, settings.classes)
+    page = _page(zones, grid, read_gallery(survey), figures, doubts)
     with folder.staging() as staging:
         write_task(staging, grid, zones.field, settings.rate, lost_rate)
         _write_shapefile(staging / SHAPEFILE, zones, settings.rate)
@@ -83,10 +83,13 @@ def _doubts(zones: Zones, grid: Grid, summary: Summary) -> Iterator[str]:
         yield f"ISOXML leaves {plural(grid.weeds_left, 'weed')} untreated, in cells that touch excluded ground."
     if zones.field.others:
         yield f"Not treated, since the survey saw little or none of it: {some_of(zones.field.others, 10)}."
-    crops = [name.casefold() for name in summary.names if name not in summary.weeds]
-    left = zones.plants.classes[~zones.plants.is_sprayed & ~np.isin(zones.plants.classes, crops)].tolist()
+    crops = [name for name in summary.names if name not in summary.weeds]
+    plants, is_crop = zones.plants, np.isin(zones.plants.classes, crops)
+    if summary.weeds and (is_crop & plants.is_sprayed).any():  # an older survey does not name its weeds
+        yield f"This map sprays what the survey calls crop: {some_of(crops)}. Check --spray."
+    left = plants.classes[~plants.is_sprayed & ~is_crop].tolist()
     if left:
-        yield f"Not sprayed: {plural(len(left), 'plant')} of class {some_of(sorted(set(left)))}. --spray names more."
+        yield f"Not sprayed: {plural(len(left), 'plant')} of class {some_of(sorted(set(left)))}. Add each with --spray."
 
 
 def _write_shapefile(path: Path, zones: Zones, rate: float) -> None:
@@ -135,16 +138,10 @@ def _with_unit(key: str, value: float) -> str:
     return f"{number} {unit}".strip()
 
 
-def _page(
-    zones: Zones,
-    grid: Grid,
-    gallery: Gallery | None,
-    figures: dict[str, float],
-    doubts: list[str],
-    classes: Sequence[str],
-) -> bytes:
+def _page(zones: Zones, grid: Grid, gallery: Gallery | None, figures: dict[str, float], doubts: list[str]) -> bytes:
     field, plants, extent = zones.field, zones.plants, Extent.around(zones.field.outline)
     canvas, albums, patches = extent.blank(), {}, []
+    sprayed = np.unique(plants.classes[plants.is_sprayed]).tolist()
 
     def still_marked(samples: list[Sample], shapes: Geometry) -> list[Sample]:
         """Leave out what was deleted or renamed in a GIS."""
@@ -156,7 +153,7 @@ def _page(
         imagery = cv2.cvtColor(decode(gallery.imagery), cv2.COLOR_BGR2BGRA)
         extent.paste(canvas, imagery, reproject(np.array(gallery.corners), WGS84, field.place.crs))
         for name, samples in gallery.plants.items():
-            albums[name] = still_marked(samples, plants.shapes[plants.classes == name.casefold()])
+            albums[name] = still_marked(samples, plants.shapes[plants.classes == name])
         patches = still_marked(gallery.unexplained, shapely.envelope(zones.unexplained))
     areas = (
         ("treated by the Shapefile", "#e0199f", zones.treated, 90),
@@ -170,7 +167,7 @@ def _page(
     layers += [extent.areas(*area) for area in areas if shapely.area(area[2]).sum()]
     for label, colours, shown in (
         ("other plants", CROP_COLOURS, ~plants.is_sprayed),
-        (some_of(classes), WEED_COLOURS, plants.is_sprayed),
+        (some_of(sprayed), WEED_COLOURS, plants.is_sprayed),
     ):
         if shown.any():
             layers.append(extent.plants(label, colours[0], plants.points[shown], plants.radii[shown]))
@@ -181,5 +178,5 @@ def _page(
         extent=extent,
         layers=layers,
         gallery=Gallery(encode_jpeg(canvas, 80), [], albums, patches),
-        weeds=[name for name in albums if name.casefold() in map(str.casefold, classes)],
+        weeds=sprayed,
     )

@@ -18,7 +18,7 @@ from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.geometry import Geometry
 from bindweed_cli.imaging.images import Image, size_of
 from bindweed_cli.imaging.photo_files import Size
-from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.imaging.usable import blind_patches, why_unusable
 from bindweed_cli.model.record import Record
 
 _MOST_ENLARGEMENT = 4
@@ -101,7 +101,9 @@ class Tiles:
 
 def clear_unusable(is_seen: Flags, pixels: Image, *, needs_colour: bool) -> str | None:
     """Unmark the parts of a picture that show no usable ground, and return the reason for one of them."""
-    reason = None
+    reason, is_blind = None, blind_patches(pixels) & is_seen
+    if is_blind.any():
+        is_seen[is_blind], reason = False, "is too dark or overexposed"
     for seen, part in _parts(is_seen, pixels):
         if not seen.all():  # empty pixels take the ground's mean colour, so their edge adds no texture and no hue
             mask = seen.view(np.uint8)

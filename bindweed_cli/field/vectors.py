@@ -27,6 +27,7 @@ _SIDECARS = (".dbf", ".shx", ".prj", ".cpg", ".qpj", ".qix", ".sbn", ".sbx", ".f
 # What holds no shapes: the system's own files, notes, pictures, styles, metadata and ISOXML's grids and logs.
 _NO_SHAPES = re.compile(
     r"\._.*|\.ds_store|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?|linklist\.xml"
+    r"|.*-deere-metadata\.json"
     r"|.*\.(pdf|png|jpe?g|gif|qml|qmd|sld|xsl|shp\.xml)|(grd|tlg)\d+\.(bin|xml)",
     re.IGNORECASE,
 )
@@ -61,7 +62,9 @@ class Features:
 
     def check_areas(self) -> None:
         is_flat = [not all(len(polygons(part)) for part in single_parts(shape)) for shape in self.shapes]
-        self.refuse(np.array(is_flat, bool), "holds a point or a line, which has no area. Draw it as a polygon.")
+        self.refuse(
+            np.array(is_flat, bool), "holds a point or a line, which has no area. Draw a polygon, or delete it."
+        )
 
     def check_near(self, field: Local) -> None:
         """Catch swapped axes, a lost sign and a mistyped corner, which would leave ground out unnoticed."""
@@ -109,7 +112,7 @@ def _open(path: Path, title: str) -> tuple[list[Features], list[Path]]:
     try:
         return _read_xml(path, title) if suffix in _XML else (list(_read_with_gdal(path, title)), [])
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError):
-        cure = "Copy it with its .shx and .dbf" if suffix == ".shp" else "Save it again as GeoJSON or GeoPackage"
+        cure = "Copy it with its .shx and .dbf" if suffix == ".shp" else "Save it as GeoJSON, or leave it out"
         raise BindweedError(f"{title} is not a vector file that can be read. {cure}.") from None
     except (ProjError, shapely.GEOSException):
         raise BindweedError(f"{title} has coordinates that are tied to no place. Save it again in WGS 84.") from None

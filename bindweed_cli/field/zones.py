@@ -10,7 +10,8 @@ import numpy as np
 import shapely
 
 from bindweed_cli.core.boxes import Flags, Floats
-from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.names import class_numbers
 from bindweed_cli.field.boundaries import Field, read_field
 from bindweed_cli.field.geometry import Geometry, Local, area_of, polygons
 from bindweed_cli.field.survey_files import PLANTS, SEEN, UNEXPLAINED, Summary
@@ -29,7 +30,7 @@ class SurveyedPlants:
     shapes: Geometry
     points: Floats  # one in each shape
     radii: Floats
-    classes: Any  # names, in lower case
+    classes: Any  # names, as the model spells them
     is_sprayed: Flags
 
 
@@ -59,7 +60,7 @@ def plan_zones(
     field = read_field(boundary, exclusions, seen)
     place, allowed, seen = field.place, field.allowed, field.place.area_in_metres(seen)
     if not allowed.area:
-        raise BindweedError("The exclusions cover the whole field.")
+        raise BindweedError("The exclusions cover the whole field. Give --exclude a file without the field's outline.")
     plants = _plants(_read(survey / PLANTS), place, classes, summary.names)
     unseen = allowed.difference(seen.buffer(_SLIVER_M, join_style="mitre"))
     if summary.is_checked:
@@ -86,13 +87,12 @@ def _plants(plants: Features, place: Local, classes: Sequence[str], known: Seque
     if plants.column("class") is None:
         raise BindweedError(f"{plants.title} has no `class` attribute.")
     plants.check_near(place)
-    written = np.array([str(name or "").strip().casefold() for name in plants.column("class")], str)
+    spellings = {name.casefold(): name for name in known}  # a GIS user may type a name in any letter case
+    names = [str(name or "").strip() for name in plants.column("class")]
+    written = np.array([spellings.setdefault(name.casefold(), name) for name in names], str)
     plants.refuse(written == "", "has no class, so it may be a weed. Give it one, or delete it.")
-    wanted, present = ({name.casefold() for name in names} for names in (classes, [*known, *written.tolist()]))
-    if not wanted <= present:
-        raise BindweedError(
-            f"The survey has no class {some_of(sorted(wanted - present))}. It has {some_of(sorted(present), 8)}."
-        )
+    wanted = [spellings.get(name.casefold(), name) for name in classes]
+    class_numbers(wanted, list(spellings.values()))  # refuses an unknown one
     try:
         radii = np.asarray(plants.column("radius_m", np.zeros(len(written))), np.float64)
     except ValueError:
@@ -102,4 +102,4 @@ def _plants(plants: Features, place: Local, classes: Sequence[str], known: Seque
     for index in np.flatnonzero(~shapely.is_valid(shapes)):
         shapes[index] = shapely.GeometryCollection([shapely.make_valid(shapes[index]), area_of(shapes[index])])
     points = shapely.get_coordinates(shapely.point_on_surface(shapes))
-    return SurveyedPlants(shapes, points, radii, written, np.isin(written, list(wanted)))
+    return SurveyedPlants(shapes, points, radii, written, np.isin(written, wanted))

@@ -8,12 +8,14 @@ The limits lie between what real photos and generated blind pictures gave: see t
 import cv2
 import numpy as np
 
-from bindweed_cli.imaging.images import Image
+from bindweed_cli.core.boxes import Flags
+from bindweed_cli.imaging.images import Image, size_of
 
 NO_COLOUR = "has no colour"
 _GRID = 128  # samples along each side
 _LAPLACIAN = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], np.float32) / 20**0.5  # white noise keeps its deviation
 _DARKEST, _BRIGHTEST = 15, 235  # mean grey levels
+_CELL, _DARKEST_PATCH, _BRIGHTEST_PATCH = 8, 20, 245  # pixels, and grey levels
 
 
 def why_unusable(image: Image, *, needs_colour: bool = True) -> str | None:
@@ -38,6 +40,22 @@ def why_unusable(image: Image, *, needs_colour: bool = True) -> str | None:
     if is_noise or (coarse < 8 and (texture < max(0.28, 0.004 * level) or coarse > 4.5 * fine)):
         return "shows only noise or blur, as through a covered lens"
     return NO_COLOUR if needs_colour and _is_monochrome(colours) else None
+
+
+def why_partly_unusable(image: Image, *, needs_colour: bool = True) -> str | None:
+    """Judge each half of a picture too, since a whole one passes if a third of it is ground."""
+    halves = (half for axis in (0, 1) for half in np.array_split(image, 2, axis))
+    in_part = (f"{why}, on one side" for half in halves if (why := why_unusable(half, needs_colour=False)))
+    return why_unusable(image, needs_colour=needs_colour) or next(in_part, None)
+
+
+def blind_patches(image: Image) -> Flags:
+    """Mark what is dark or overexposed over 4 by 4 cells, and a cell around it. Less is a leaf's shadow or a glint."""
+    width, height = (max(1, side // _CELL) for side in size_of(image))
+    levels = _halved(cv2.cvtColor(cv2.resize(image, (2 * width, 2 * height)), cv2.COLOR_BGR2GRAY))
+    is_blind = (levels <= _DARKEST_PATCH) | (levels >= _BRIGHTEST_PATCH)
+    patches = cv2.dilate(cv2.erode(is_blind.view(np.uint8), np.ones((4, 4))), np.ones((7, 7)))
+    return cv2.resize(patches, size_of(image)) > 0 if patches.any() else np.zeros(image.shape[:2], bool)
 
 
 def _halved(image: Image) -> Image:

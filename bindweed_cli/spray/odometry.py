@@ -4,7 +4,7 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, size_of
-from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.imaging.usable import why_partly_unusable
 from bindweed_cli.spray.boom import AHEAD, RIGHT, STANDING_M_PER_S, Boom, Fault, Forward, Travel
 from bindweed_cli.tracking.motion import ADVICE, MAX_BLIND, MAX_BLIND_S, GroundMotion
 
@@ -34,7 +34,7 @@ class Odometry:
 
     def update(self, frame: Image, time_s: float, odometer: Travel | None) -> tuple[Floats, Floats]:
         """Return the ground's movement since the last frame, in fractions of it: as seen, and as travelled."""
-        self._unusable = why_unusable(frame, needs_colour=self._needs_colour)
+        self._unusable = why_partly_unusable(frame, needs_colour=self._needs_colour)
         is_first = self._last_known is None
         earlier = Travel(0.0, 0.0, time_s) if is_first else self.travel
         reported = self._reported(earlier, time_s, odometer)

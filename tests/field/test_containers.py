@@ -61,6 +61,7 @@ def pack(rng, folder, groups):
         elif len(part):
             pack(rng, folder / name, [groups[index] for index in part])
     write(folder / rng.choice(["README.txt", ".DS_Store", "__MACOSX/._a.shp", "files/icon.png"]), "no shapes")
+    write(folder / "Home_Boundary-Deere-Metadata.json", '{"FarmName": "Home"}')
     if rng.random() < 0.4:
         return folder
     path, slash = folder.with_suffix(rng.choice([".zip", ".KMZ"])), rng.choice(["/", "\\"])

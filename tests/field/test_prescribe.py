@@ -182,6 +182,16 @@ def test_weeds_of_a_class_that_is_not_sprayed_are_named(bindweed):
     assert "Not sprayed: 1 plant of class dock." in bindweed(*prescribe_call()).stderr
 
 
+def test_classes_keep_their_spelling_and_a_sprayed_crop_is_named(bindweed):
+    plants = [(shapely.Point(5, 5), name) for name in ("Rübe", "weed", "DISTEL")]
+    write_survey(plants, FIELD, bindweed_survey=3, names=["Rübe", "weed", "Distel"], weeds=["weed", "Distel"])
+    assert "Rübe, weed, Distel" in bindweed.error(*prescribe_call("--spray", "dock"))
+    assert "calls crop" not in bindweed(*prescribe_call()).stderr
+    notes = bindweed(*prescribe_call("--spray", "rübe")).stderr
+    assert "calls crop: Rübe" in notes
+    assert "of class Distel" in notes
+
+
 @pytest.mark.parametrize(
     ("geometry", "message"),
     [("null", "missing or cannot be read"), ('{"type": "Point", "coordinates": [51, 3]}', "longitude first")],

@@ -196,7 +196,7 @@ def test_only_pictures_that_could_show_a_plant_are_clean_ground(bindweed):
 
 def test_the_blind_part_of_a_mosaic_is_not_seen_and_so_treated(bindweed):
     rgb = ground(2000, 500, WEEDS[:1])
-    rgb[:, 1500:] = np.random.default_rng(0).integers(1, 30, (500, 500, 3))
+    rgb[:, 1500:] = np.random.default_rng(0).integers(1, 60, (500, 500, 3))
     geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
     assert bindweed.json(*survey_call("field.tif", out="survey"))["seen_m2"] == pytest.approx(3, rel=0.01)
     field = geojson("field.geojson", (shapely.box(0, -1, 4, 0), {}))
@@ -281,3 +281,17 @@ def test_class_names_stay_text_on_the_pages(bindweed):
         text = Path(page, "report.html").read_text()
         assert "Called &lt;script&gt;" in text
         assert "<script>" not in text
+
+
+@pytest.mark.parametrize("level", [4, 14, 252])
+@pytest.mark.parametrize("strip", [(1003, 0, 1043, 800), (300, 401, 2400, 461), (1900, 500, 1950, 550)])
+def test_a_narrow_dark_or_glaring_strip_is_not_seen(bindweed, strip, level):
+    rgb, (left, top, right, bottom) = ground(weeds=WEEDS[:1]), strip
+    part = rgb[top:bottom, left:right]
+    part[:] = np.random.default_rng(0).normal(level, 6, part.shape).clip(0, 255)
+    geotiff(rgb, "EPSG:32631", Affine(0.002, 0, ORIGIN[0], 0, -0.002, ORIGIN[1]))
+    facts = bindweed.json(*survey_call("field.tif", out="survey"))
+    assert facts["seen_m2"] > 0.9 * 4.8 * 1.6
+    assert "too dark or overexposed" in facts["doubts"][0]
+    bindweed(*prescribe_call("--buffer", 0, boundary=geojson("field.geojson", (shapely.box(0, -1.6, 4.8, 0), {}))))
+    assert treated().contains(shapely.box(*np.multiply(strip, (0.002, -0.002) * 2)).buffer(-0.002))

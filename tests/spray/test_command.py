@@ -139,6 +139,19 @@ def test_a_picture_that_shows_nothing_is_a_fault_whatever_the_model_finds(bindwe
     assert not valves_left_open(result.stdout)
 
 
+@pytest.mark.parametrize("side", [np.s_[:150], np.s_[150:], np.s_[:, :200], np.s_[:, 200:]])
+@pytest.mark.parametrize("level", [5, 30])
+def test_a_picture_with_one_blind_side_opens_nothing_and_is_a_fault(side, level):
+    boom = bindweed_cli.Boom(4, 0.4, 0.3, speed_m_per_s=0.5, forward="up")
+    sprayer, events = bindweed_cli.Sprayer(lambda _: Boxes.of([0, 0, 1, 1], [0]), ["weed"], boom), []
+    for number in range(10):
+        frame = GROUND[2700 - 20 * number :][:300].copy()
+        frame[side] = noise(level, 8, number)[side]
+        events += sprayer.update(frame, number / 25)
+    assert sprayer.fault
+    assert {event.event for event in events} == {"fault", "close"}
+
+
 def test_a_grey_video_is_refused(bindweed):
     frames = [cv2.cvtColor(cv2.cvtColor(one, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for one in drawn_pass()[0][:5]]
     assert "has no colour" in bindweed.error("spray", write_video("grey.avi", frames), *BOOM)
