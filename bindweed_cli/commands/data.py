@@ -11,6 +11,7 @@ from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
 from bindweed_cli.core.errors import plural, some_of
 from bindweed_cli.core.outputs import OutputFile, OutputFolder
+from bindweed_cli.datasets.archives import as_given
 from bindweed_cli.datasets.checking import check, sample_sheet
 from bindweed_cli.datasets.dataset import Dataset, Fault
 from bindweed_cli.datasets.formats.points import points_of
@@ -20,7 +21,7 @@ from bindweed_cli.datasets.splitting import split
 from bindweed_cli.datasets.writing import FORMS, set_files, splits_to_copy, write_splits
 
 _SHOWN_PER_KIND = 10
-_out = click.option("--out", required=True, type=options.PATH, metavar="DIR")
+_out = click.option("--out", required=True, type=options.PATH, metavar="DIR", help="The folder for the new set.")
 
 
 @click.group("data")
@@ -50,7 +51,8 @@ def _print_balance(splits: dict[str, Dataset]) -> None:
     columns = _balance(splits).values()
     titles = {"photos": "labelled photos", "empty": "  with no boxes", "unlabelled": "unlabelled photos"}
     rows = [[title, *(column[key] for column in columns)] for key, title in titles.items()]
-    for index, name in enumerate(next(iter(splits.values())).names):
+    names = next(iter(splits.values())).names if any(one.photos for one in splits.values()) else ()
+    for index, name in enumerate(names):
         counts = [(one.class_counts[index], max(1, len(one.labels))) for one in splits.values()]
         rows.append([name, *(f"{count} ({count / total:.0%})" for count, total in counts)])
     for name in dict.fromkeys(name for column in columns for name in column.get("points", {})):
@@ -63,7 +65,7 @@ def _print_faults(splits: dict[str, Dataset], faults: list[Fault]) -> None:
     for fault in faults:
         counts[fault.kind] += 1
         if counts[fault.kind] <= _SHOWN_PER_KIND:
-            click.echo(f"{fault} [{'error' if fault.fatal else 'warning'}: {fault.kind}]")
+            click.echo(f"{as_given(str(fault))} [{'error' if fault.fatal else 'warning'}: {fault.kind}]")
     if faults:
         click.echo()
     _print_balance(splits)
@@ -101,7 +103,7 @@ def check_(
     faults = check(splits, size, decode=not labels_only)
     names_files = list(dict.fromkeys(one.names_from for one in splits.values() if one.names_from))
     if names_files:
-        tell(f"The class names are those of {some_of(names_files)}.")
+        tell(f"The class names are those of {as_given(some_of(names_files))}.")
     if as_json:
         print_json({"splits": _balance(splits), "faults": [fault._asdict() for fault in faults]})
     else:
@@ -115,7 +117,7 @@ def check_(
 
 @command.command("convert")
 @options.datasets
-@click.option("--to", "form", required=True, type=click.Choice(FORMS))
+@click.option("--to", "form", required=True, type=click.Choice(FORMS), help="The format to write.")
 @_out
 @options.reader
 @options.as_json
@@ -137,7 +139,7 @@ def convert(datasets: tuple[Path, ...], form: str, out: Path, reader: Reader, as
     "--valid", type=options.Number(0, 1, min_open=True, max_open=True), default=0.2, help="The share for validation."
 )
 @click.option("--test", type=options.Number(0, 1, max_open=True), default=0.0, help="The share for testing.")
-@click.option("--to", "form", type=click.Choice(FORMS), default="darknet")
+@click.option("--to", "form", type=click.Choice(FORMS), default="darknet", help="The format to write.")
 @options.reader
 @options.seed
 @options.as_json

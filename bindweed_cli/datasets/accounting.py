@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes, some_of
+from bindweed_cli.core.names import numbered
 from bindweed_cli.core.paths import photo_key
 from bindweed_cli.datasets.dataset import Dataset, Fault
 from bindweed_cli.datasets.formats.mask_files import TABLE_FILES
@@ -15,9 +16,12 @@ from bindweed_cli.datasets.formats.points import POINTS_FILE
 from bindweed_cli.datasets.formats.table import ARCHIVES, UNREAD, format_of
 from bindweed_cli.datasets.manifest import MANIFEST
 from bindweed_cli.datasets.mask_search import source_files
+from bindweed_cli.datasets.vetting import vetted
 from bindweed_cli.imaging.photo_files import is_photo
 
+_READ_ELSEWHERE = (POINTS_FILE, MANIFEST, *TABLE_FILES)
 _LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
+_SPLIT_LISTS = tuple(f"{os.sep}{split}.txt" for split in ("train", "val", "valid", "validation"))
 _IN_IMAGES = re.compile(r"(?:^|[/\\])(?:images|JPEGImages)[/\\]")
 
 
@@ -40,6 +44,17 @@ def refuse_labels_outside(folder: Path, splits: Sequence[Path]) -> None:
         notes.warning(f"Left out the photos outside the split folders: {some_of(list(photos.values()))}.")
 
 
+def without_logs(dataset: Dataset) -> Dataset:
+    """Leave out the text files that have no photo and do not fit the other labels, such as a training log."""
+    orphans = {one.label_path for one in dataset.photos if not one.exists and one.label_path.lower().endswith(".txt")}
+    if orphans and dataset.has_photos:
+        own = dataset.without_label_files(orphans)
+        tried = vetted(replace(dataset, names=dataset.names or numbered(len(own.class_counts))), clip=False)
+        orphans &= {fault.path for fault in tried.faults if fault.fatal}
+    faults = [Fault("orphan labels", path, 0, "no photo has its name, so it is left out.", False) for path in orphans]
+    return dataset.without_label_files(orphans).with_faults(faults)
+
+
 def lost_boxes(dataset: Dataset, other: Dataset) -> Iterator[Fault]:
     """Count each photo's boxes in a second format against those that were read."""
     read = Counter(os.path.abspath(dataset.photos[index].path) for index in dataset.labels.photos.tolist())
@@ -58,6 +73,10 @@ def with_unread_named(dataset: Dataset, files: Sequence[str]) -> Dataset:
     """Add a fault for the unread files that may label the photos which are left without labels."""
     archives = [path for path in files if path.lower().endswith(ARCHIVES)]
     faults = [Fault("unread file", path, 0, "it is an archive, which is not opened here.", False) for path in archives]
+    lists = [path for path in files if path.lower().endswith(_SPLIT_LISTS)]
+    if len(lists) > 1:
+        message = "it lists a split, but the folder is read as one set. To keep the splits, give their .data file."
+        faults += [Fault("unread file", path, 0, message, fatal=False) for path in lists]
     if dataset.unlabelled:
         # A lossless picture outside `images` that is named after a photo inside it is some kind of mask.
         in_images = {photo_key(path) for path in files if is_photo(path) and _IN_IMAGES.search(path)}
@@ -65,9 +84,9 @@ def with_unread_named(dataset: Dataset, files: Sequence[str]) -> Dataset:
         masks = {path for path in outside if path.lower().endswith(_LOSSLESS) and photo_key(path) in in_images}
         dataset = replace(dataset, unlabelled=[photo for photo in dataset.unlabelled if photo.path not in masks])
         suspects = {path for path in files if path.lower().endswith((*UNREAD, ".txt"))}.difference(archives)
-        suspects = {path for path in suspects if os.path.basename(path) not in (POINTS_FILE, MANIFEST, *TABLE_FILES)}
+        suspects = {path for path in suspects if os.path.basename(path).lower() not in _READ_ELSEWHERE}
         faults += _unread(dataset, sorted(suspects | masks))
-    return replace(dataset, faults=dataset.faults + faults)
+    return dataset.with_faults(faults)
 
 
 def _unread(dataset: Dataset, suspects: Sequence[str]) -> Iterator[Fault]:

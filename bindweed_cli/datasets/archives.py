@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -62,6 +63,11 @@ def _extracted(path: Path, size: int, changed: int) -> Path:
     except (RuntimeError, NotImplementedError):
         raise BindweedError(f"{path} has a password or a rare compression. Unpack it first.") from None
     return folder
+
+
+def as_given(text: str) -> str:
+    """Drop the temporary folder from paths, so that they start with the zip's name."""
+    return re.sub(re.escape(os.path.join(tempfile.gettempdir(), "bindweed-")) + r"\w+.unpacked.", "", text)
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:

@@ -1,6 +1,7 @@
 """Finding everything that is wrong with a set, rather than the first thing."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -36,6 +37,7 @@ def check(splits: Mapping[str, Dataset], size: Size | None = None, *, decode: bo
     faults, readable = faults_of(list(splits.values())), {}
     if not any(len(one.labels) or len(one.points) for one in splits.values()) and not any(one.fatal for one in faults):
         faults.append(Fault("no labels", next(iter(splits.values())).source, 0, "it has not one box or point."))
+    faults += _alike_classes(next(iter(splits.values())))
     for name, dataset in splits.items():
         faults += [*_unpaired(dataset), *_duplicate_boxes(dataset), *_outline_faults(dataset)]
         sizes = np.ones((len(dataset.photos), 2))
@@ -77,8 +79,16 @@ def _sample(dataset: Dataset, index: int) -> Image:
     return thumbnail(image, dataset.labels.of_photo(index), dataset.names)
 
 
+def _alike_classes(dataset: Dataset) -> Iterator[Fault]:
+    first: dict[str, str] = {}
+    for name in dataset.names:
+        if (other := first.setdefault(re.sub("[ _-]", "", name.casefold()), name)) != name:
+            message = f"{name} and {other} are two classes. If they are one, join them with --class-map."
+            yield Fault("alike classes", dataset.source, 0, message, False)
+
+
 def _unpaired(dataset: Dataset) -> Iterator[Fault]:
-    for photo in dataset.unlabelled:
+    for photo in dataset.unlabelled if dataset.photos else ():  # else one fault says that the set has no labels
         yield Fault("unlabelled photo", photo.path, 0, "it has no label file, so it is left out.", False)
     for photo in dataset.photos:
         if not photo.exists:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -189,6 +189,9 @@ class Dataset:
             message = f"in {os.path.basename(photo.path)}, {message}"
         return Fault(kind, photo.label_path, line, message, fatal)
 
+    def with_faults(self, faults: Iterable[Fault]) -> "Dataset":
+        return replace(self, faults=[*self.faults, *faults])
+
     def pixel_sizes(self) -> Ints:
         """Return every photo's (width, height), for work that cannot do with fractions."""
         sizes = [photo.size() for photo in self.photos]
@@ -211,6 +214,12 @@ class Dataset:
             labels=replace(labels, photos=numbers[labels.photos]),
             points=replace(points, photos=numbers[points.photos]),
         )
+
+    def without_label_files(self, paths: Set[str]) -> "Dataset":
+        if not paths:
+            return self
+        kept = self.subset(np.array([photo.label_path not in paths for photo in self.photos]))
+        return replace(kept, faults=[fault for fault in self.faults if fault.path not in paths])
 
     def boxed(self) -> "Dataset":
         """Leave out the points, for work that needs every plant marked. Photos with only points become unlabelled."""

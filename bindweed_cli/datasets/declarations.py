@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bindweed_cli.core.errors import BindweedError, notes
-from bindweed_cli.core.files import read_text
+from bindweed_cli.core.files import read_ends, read_text
 from bindweed_cli.core.names import Names, agreed_names, checked_names, names_files_in, read_names
 
 # How the lists that come with Darknet start: COCO's and VOC's.
@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     keypoints: int | None = None  # how many values follow each box, if a YAML file was there to say
 
 
-def declared_near(place: Path, names_files: Sequence[Path], given: Declared) -> Declared:
+def declared_near(place: Path, names_files: Sequence[Path], given: Declared, root: Path) -> Declared:
     """Fill in what `given` lacks: from names files inside the set, then from its folder and the two above it."""
     home = (place if place.is_dir() else place.parent).resolve()
     own = [home, home / "labels", *label_folders(home)]
@@ -31,9 +31,11 @@ def declared_near(place: Path, names_files: Sequence[Path], given: Declared) -> 
     for folder in (*own, *home.parents[:2]):
         if not found.names:
             found = _named_by(names_files_in(folder), is_own=folder in own)._replace(keypoints=found.keypoints)
-        settings = next(filter(os.path.isfile, (folder / "data.yaml", folder / "dataset.yaml")), None)
-        if settings and found.keypoints is None:
-            said = declared_in_yaml(read_yaml(settings), settings)
+        settings = list(filter(os.path.isfile, (folder / "data.yaml", folder / "dataset.yaml")))[:1]
+        if not settings and not found.names and folder == root.resolve():  # the set's own may have any name
+            settings = [path for path in folder.glob("[!.]*.y*ml") if b"\nnames:" in b"\n" + read_ends(path, 2**16)]
+        if len(settings) == 1 and found.keypoints is None:
+            said = declared_in_yaml(read_yaml(settings[0]), settings[0])
             found = found._replace(keypoints=said.keypoints) if found.names else said
     return found
 

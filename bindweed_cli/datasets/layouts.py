@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from bindweed_cli.core import limits
-from bindweed_cli.core.errors import BindweedError
+from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_paths, walk
 from bindweed_cli.core.names import read_names
 from bindweed_cli.core.paths import PathFinder
@@ -78,11 +78,16 @@ def _split_documents(folder: Path) -> dict[str, list[Path]]:
     documents = [path for path in files if path.name[0] != "." and path.is_file() and is_coco(str(path))]
     documents = [path for path in documents if path.name.startswith("instances")] or documents
     found = {_split_in(path.stem): [path] for path in documents}
-    if not found or None in found or len(found) < len(documents):
+    if not any(found):
         return {}
     every_file = walk(folder)
     if any(photo.exists for photo in paired(every_file, list(filter(is_photo, every_file)))):
         return {}
+    if None in found or len(found) < len(documents):
+        raise BindweedError(
+            f"{folder} has several COCO files, but not one each for train, valid and test: "
+            f"{some_of(list(map(str, documents)), 8)}. Name those to use."
+        )
     return {split: found[split] for split in SPLIT_NAMES.values() if split in found}
 
 

@@ -15,6 +15,7 @@ from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.files import StrPath, distinct_stems, portable, write_whole
 from bindweed_cli.core.names import format_names
 from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.datasets.archives import as_given
 from bindweed_cli.datasets.dataset import OUTLINED_BY, UNFINISHED, UNKNOWN, WHOLE, Dataset
 from bindweed_cli.datasets.formats.mask_files import first_class_value
 from bindweed_cli.datasets.formats.points import POINTS_FILE, format_points, points_of
@@ -31,10 +32,11 @@ def splits_to_copy(paths: Sequence[StrPath], reader: Reader) -> dict[str, Datase
     """Read one set with its splits, or join several."""
     reader = replace(reader, keeps_points=True)
     if len(paths) > 1:
-        return {WHOLE: reader.load(paths)}
-    splits = reader.side_by_side(paths)
-    require_sound(*splits.values())
-    return {name: dataset for name, dataset in splits.items() if dataset.photos}
+        splits = {WHOLE: reader.load(paths)}
+    else:
+        splits = reader.side_by_side(paths)
+        require_sound(*splits.values())
+    return {name: one.with_pixels() if one.has_photos else one for name, one in splits.items() if one.photos}
 
 
 def write_splits(splits: Mapping[str, Dataset], form: str, out: OutputFolder) -> None:
@@ -73,7 +75,7 @@ def set_files(splits: Mapping[str, Dataset], form: str, root: Path) -> dict[str,
     copies, points = {}, []
     for split, dataset in splits.items():
         folder = "" if split == WHOLE else f"{split}/"
-        paths = [portable(photo.path) for photo in dataset.photos]
+        paths = [portable(as_given(photo.path)) for photo in dataset.photos]
         stems = distinct_stems(paths, [Path(path).stem for path in paths], "_")
         photo_names = [stem + os.path.splitext(path)[1] for stem, path in zip(stems, paths, strict=True)]
         copies[split] = [folder + writer.photo_folder + name for name in photo_names]

@@ -270,3 +270,68 @@ def test_a_killed_convert_is_unfinished_until_it_is_run_again(bindweed, monkeypa
         assert "unfinished" in bindweed.error("data", "check", path)
     bindweed(*call)
     assert len(load("out").labels) == 4
+
+
+LOG = "1 0.52 0.31 0.2 0.1\n2 0.4 0.3 0.2 0.1\n"
+CLUTTER = {"README.txt": "Field 3, 2024 05", "Thumbs.db": b"\xd0\0", "plan.xlsx": b"PK", "args.yaml": "task: detect"}
+
+
+@pytest.mark.parametrize("log", [LOG, "1 7.5 3.2\n", "epoch loss map\n1 0.5 0.1\n", ""])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"a.txt": BOX},
+        {"mine/a.txt": BOX},
+        {"a.xml": voc()},
+        {"masks/a.png": MASK},
+        {"Points.CSV": "photo,x,y,class\na.jpg,.5,.5,weed"},
+    ],
+)
+def test_a_log_and_other_clutter_change_nothing(bindweed, labels, log):
+    make({"a.jpg": None, **labels})
+    clean = bindweed.json("data", "check", "set")["splits"]
+    make({"train_log.txt": log, **CLUTTER})
+    assert bindweed.json("data", "check", "set")["splits"]["all"]["boxes"] == clean["all"]["boxes"]
+    assert bindweed.json("data", "convert", "set", "--to", "voc", "--out", "out")["splits"] == clean
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"a.txt": BOX, "log.txt": LOG}, "log.txt: no photo has its name"),
+        ({"a.txt": BOX, "gone.txt": BOX}, "gone.jpg"),
+        ({"a.txt": BOX, "Train.txt": "a.jpg", "Validation.txt": "b.jpg"}, "it lists a split"),
+        ({"a.xml": voc(), "ImageSets/Main/train.txt": "a", "ImageSets/Main/val.txt": "b"}, "it lists a split"),
+    ],
+)
+def test_what_is_passed_over_is_named(bindweed, files, warning):
+    make({"a.jpg": None, **files})
+    assert warning in bindweed("data", "check", "set").stdout
+    assert warning in bindweed("data", "convert", "set", "--to", "coco", "--out", "out").stderr
+
+
+def test_classes_that_differ_only_in_spelling_are_named(bindweed):
+    make({"a.jpg": None, "a.xml": voc(name="Sugar beet"), "b.jpg": None, "b.xml": voc(name="sugar_beet")})
+    assert "sugar_beet and Sugar beet are two classes" in bindweed("data", "check", "set").stdout
+
+
+def test_a_coco_file_that_is_no_split_is_named(bindweed):
+    for subset in ("Train", "Validation", "default"):
+        make({f"images/{subset}/a.jpg": None, f"annotations/instances_{subset}.json": coco()})
+    assert "instances_default.json" in bindweed.error("data", "check", "set")
+
+
+def test_only_the_sets_own_yaml_may_have_any_name():
+    make({"images/train/a.jpg": None, "labels/train/a.txt": BOX, **CLUTTER})
+    write("coco.yaml", "names: [person, bicycle]")
+    assert load().names == ("class_0", "class_1")
+    make({"weeds.yml": "path: /content\nnames: [crop, weed]"})
+    assert load().names == ("crop", "weed")
+
+
+def test_the_temporary_folder_of_a_zip_is_in_no_name(bindweed):
+    make({"a.jpg": None, "a.txt": BOX, "b.jpg": None})
+    shutil.make_archive("set", "zip", "set")
+    assert bindweed("data", "check", "set.zip").stdout.startswith("set.zip/b.jpg: ")
+    bindweed("data", "convert", "set", "set.zip", "--to", "darknet", "--out", "out")
+    assert sorted(path.name for path in Path("out").glob("*.jpg")) == ["set.zip_a.jpg", "set_a.jpg"]

@@ -105,12 +105,12 @@ def _number(text: str) -> float:
 
 
 def with_points_files(dataset: Dataset, paths: Sequence[str]) -> Dataset:
-    """Add these points.csv files."""
-    for path in {os.path.abspath(path): path for path in paths}.values():
+    """Add these points.csv files, each folder's once."""
+    for path in {os.path.dirname(os.path.abspath(path)): path for path in paths}.values():
         try:
             dataset = with_points(dataset, list(_located(path, dataset)))
         except BindweedError as error:
-            dataset = replace(dataset, faults=[*dataset.faults, Fault.of("bad point", path, error)])
+            dataset = dataset.with_faults([Fault.of("bad point", path, error)])
     return dataset
 
 

@@ -85,11 +85,7 @@ def read_yolo(labels: Sequence[str], photos: Sequence[str], declared: Declared) 
     dataset = _read(paired(labels, photos), declared)
     faulty = {fault.path for fault in dataset.faults}
     orphans = {photo.label_path for photo in dataset.photos if not photo.exists and photo.label_path in faulty}
-    other_text = {path for path in orphans if not _looks_like_labels(path)}
-    if not other_text:
-        return dataset
-    dataset = replace(dataset, faults=[fault for fault in dataset.faults if fault.path not in other_text])
-    return dataset.subset(np.array([photo.label_path not in other_text for photo in dataset.photos]))
+    return dataset.without_label_files({path for path in orphans if not _looks_like_labels(path)})
 
 
 def _read(photos: list[Photo], declared: Declared) -> Dataset:
