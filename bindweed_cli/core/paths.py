@@ -14,6 +14,7 @@ PHOTO_SUFFIXES = (
     ".heic", ".heif", ".hif",
 )  # fmt: skip
 _IGNORED_FOLDERS = {"", ".", "..", "images", "jpegimages", "labels", "annotations"}  # they tell no two photos apart
+_PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 
 Parts = tuple[str, ...]
 
@@ -75,6 +76,12 @@ def match_listed(written: Sequence[str], photos: Mapping[str, str]) -> list[list
         return [photo for photo in found if len(_parts(photos[photo])) <= agreeing]
 
     return list(map(meant, written, paths))
+
+
+def mirrored(path: str, folder: str) -> list[str]:
+    """Return the path with `folder` in place of its last `images` folder, or nothing if it is in none."""
+    match = _PHOTO_FOLDER.match(path)
+    return [match[1] + folder + path[match.end() :]] if match else []
 
 
 def photo_key(path: str) -> str:

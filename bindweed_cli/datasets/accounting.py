@@ -1,7 +1,6 @@
 """What a folder holds, against what was read from it. A set that would be half read is refused."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.names import numbered
-from bindweed_cli.core.paths import photo_key
+from bindweed_cli.core.paths import mirrored, photo_key
 from bindweed_cli.datasets.dataset import Dataset, Fault
 from bindweed_cli.datasets.formats.mask_files import TABLE_FILES
 from bindweed_cli.datasets.formats.points import POINTS_FILE
@@ -22,7 +21,6 @@ from bindweed_cli.imaging.photo_files import is_photo
 _READ_ELSEWHERE = (POINTS_FILE, MANIFEST, *TABLE_FILES)
 _LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 _SPLIT_LISTS = tuple(f"{os.sep}{split}.txt" for split in ("train", "val", "valid", "validation"))
-_IN_IMAGES = re.compile(r"(?:^|[/\\])(?:images|JPEGImages)[/\\]")
 
 
 def refuse_labels_outside(folder: Path, splits: Sequence[Path]) -> None:
@@ -79,8 +77,8 @@ def with_unread_named(dataset: Dataset, files: Sequence[str]) -> Dataset:
         faults += [Fault("unread file", path, 0, message, fatal=False) for path in lists]
     if dataset.unlabelled:
         # A lossless picture outside `images` that is named after a photo inside it is some kind of mask.
-        in_images = {photo_key(path) for path in files if is_photo(path) and _IN_IMAGES.search(path)}
-        outside = (photo.path for photo in dataset.unlabelled if not _IN_IMAGES.search(photo.path))
+        in_images = {photo_key(path) for path in files if is_photo(path) and mirrored(path, "masks")}
+        outside = (photo.path for photo in dataset.unlabelled if not mirrored(photo.path, "masks"))
         masks = {path for path in outside if path.lower().endswith(_LOSSLESS) and photo_key(path) in in_images}
         dataset = replace(dataset, unlabelled=[photo for photo in dataset.unlabelled if photo.path not in masks])
         suspects = {path for path in files if path.lower().endswith((*UNREAD, ".txt"))}.difference(archives)

@@ -55,7 +55,7 @@ def _extracted(path: Path, size: int, changed: int) -> Path:
             for member in (one for one in members if not one.is_dir()):
                 member.filename = _name_of(member).replace("\\", "/")
                 file = os.stat(archive.extract(member, folder)).st_ino
-                if file in written and not member.is_dir():
+                if file in written:
                     raise BindweedError(f"{path} holds two files called {member.filename}. Pack it again.")
                 written.add(file)
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError):

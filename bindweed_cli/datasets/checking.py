@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Floats, area, intersection
+from bindweed_cli.core.boxes import area, intersection
 from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.parallel import in_streams
+from bindweed_cli.datasets.anchors import box_sizes
 from bindweed_cli.datasets.dataset import UNKNOWN, Dataset, Fault
 from bindweed_cli.datasets.manifest import photos_shown
 from bindweed_cli.datasets.masks import read_mask, read_mask_file
@@ -34,36 +36,36 @@ def check(splits: Mapping[str, Dataset], size: Size | None = None, *, decode: bo
 
     With a network's `size`, report the boxes that are too small for it. Without `decode`, open no photo.
     """
-    faults, readable = faults_of(list(splits.values())), {}
+    faults = faults_of(list(splits.values()))
     if not any(len(one.labels) or len(one.points) for one in splits.values()) and not any(one.fatal for one in faults):
         faults.append(Fault("no labels", next(iter(splits.values())).source, 0, "it has not one box or point."))
     faults += _alike_classes(next(iter(splits.values())))
-    for name, dataset in splits.items():
+    for dataset in splits.values():
         faults += [*_unpaired(dataset), *_duplicate_boxes(dataset), *_outline_faults(dataset)]
-        sizes = np.ones((len(dataset.photos), 2))
         if decode:
-            opened = list(in_streams(partial(_opened, dataset), range(len(dataset.photos))))
-            faults += [fault for _, found in opened for fault in found]
-            sizes = np.reshape([photo_size or (1, 1) for photo_size, _ in opened], (-1, 2))
-            readable[name] = [photo.path for photo, (known, _) in zip(dataset.photos, opened, strict=True) if known]
-            if dataset.photos and not dataset.has_photos:
-                faults.append(Fault("no photos", dataset.source, 0, "it has labels, but none of their photos."))
-        if size:
-            faults += _small_boxes(dataset, sizes * (np.array(size) / sizes).min(axis=1, keepdims=True), size)
+            faults += chain.from_iterable(in_streams(partial(_photo_faults, dataset), range(len(dataset.photos))))
+        if decode and dataset.photos and not dataset.has_photos:
+            faults.append(Fault("no photos", dataset.source, 0, "it has labels, but none of their photos."))
+    readable = _readable(splits, faults) if decode else splits
+    if size:
+        faults += [fault for one in readable.values() for fault in _small_boxes(one, size, letterbox=decode)]
     if len(splits) > 1:
-        faults += [*_synthetic_leaks(splits), *_near_duplicates(readable)]
+        faults += [*_synthetic_leaks(splits), *_near_duplicates(readable if decode else {})]
     return sorted(set(faults), key=lambda fault: (not fault.fatal, fault.kind, fault.path, fault.line, fault.message))
+
+
+def _readable(splits: Mapping[str, Dataset], faults: Sequence[Fault]) -> dict[str, Dataset]:
+    """Leave out the photos that are missing, or cannot be used."""
+    bad = {fault.path for fault in faults if fault.kind in ("unreadable photo", "annotated picture")}
+    return {
+        name: one.subset(np.array([photo.exists and photo.path not in bad for photo in one.photos], bool))
+        for name, one in splits.items()
+    }
 
 
 def sample_sheet(splits: Mapping[str, Dataset], faults: Sequence[Fault]) -> bytes | None:
     """Draw readable photos from all through the splits, with their labels and masks."""
-    unreadable = {fault.path for fault in faults if fault.kind == "unreadable photo"}
-    usable = [
-        (dataset, index)
-        for dataset in splits.values()
-        for index, photo in enumerate(dataset.photos)
-        if photo.exists and photo.path not in unreadable
-    ]
+    usable = [(one, index) for one in _readable(splits, faults).values() for index in range(len(one.photos))]
     if not usable:
         return None
     places = np.unique(np.linspace(0, len(usable) - 1, SHEET_PICTURES).astype(int))
@@ -95,11 +97,10 @@ def _unpaired(dataset: Dataset) -> Iterator[Fault]:
             yield Fault("orphan labels", photo.label_path, 0, f"{os.path.basename(photo.path)} is missing.", False)
 
 
-def _opened(dataset: Dataset, index: int) -> tuple[Size | None, list[Fault]]:
-    """Return the size of a photo that can be used, and its faults."""
+def _photo_faults(dataset: Dataset, index: int) -> list[Fault]:
     photo = dataset.photos[index]
     if not photo.exists:
-        return None, []
+        return []
     kind = "unreadable photo"
     try:
         pixels, header = read_reduced(photo.path, lambda size: (1, 1))
@@ -107,14 +108,14 @@ def _opened(dataset: Dataset, index: int) -> tuple[Size | None, list[Fault]]:
         kind = "annotated picture"
         check_not_annotated(photo.path, header)
     except BindweedError as error:
-        return None, [Fault.of(kind, photo.path, error)]
+        return [Fault.of(kind, photo.path, error)]
     faults = list(_mask_faults(dataset, index))
     if why_unusable(pixels) == NO_COLOUR:
         faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
     if header.bits not in (8, 16):
         message = f"its 16-bit values fit in {header.bits} bits, so it is read as a photo of that depth."
         faults.append(Fault("bit depth", photo.path, 0, message, False))
-    return header.size, faults
+    return faults
 
 
 def _duplicate_boxes(dataset: Dataset) -> Iterator[Fault]:
@@ -149,7 +150,7 @@ def _mask_faults(dataset: Dataset, index: int) -> Iterator[Fault]:
         return
     path = photo.mask.path
     try:
-        mask = read_mask_file(photo)
+        mask = read_mask_file(photo.mask, photo)
     except BindweedError as error:
         yield Fault.of("bad mask", path, error)
         return
@@ -162,15 +163,13 @@ def _mask_faults(dataset: Dataset, index: int) -> Iterator[Fault]:
             yield dataset.fault("mask and box differ", labels, row, message, fatal=False)
     whole, stray = (np.bincount(one[one > 0], minlength=UNKNOWN + 1)[1:UNKNOWN] for one in (mask, unboxed))
     for class_id in np.flatnonzero(stray > _STRAY_SHARE * whole):
-        message = (
-            f"{stray[class_id] / whole[class_id]:.0%} of its {dataset.names[class_id]} is in no box of that class."
-        )
+        message = f"{stray[class_id] / whole[class_id]:.0%} of its {dataset.names[class_id]} is in no box of its class."
         yield Fault("mask and box differ", path, 0, message, False)
 
 
-def _small_boxes(dataset: Dataset, fitted: Floats, size: Size) -> Iterator[Fault]:
-    labels = dataset.labels
-    sides = np.sqrt((labels.sizes * fitted[labels.photos]).prod(axis=1))
+def _small_boxes(dataset: Dataset, size: Size, *, letterbox: bool) -> Iterator[Fault]:
+    labels = dataset.labels.where(~dataset.labels.crowd)
+    sides = np.sqrt(box_sizes(dataset, size, letterbox=letterbox).prod(axis=1))
     for row in np.flatnonzero(sides < _SMALLEST_SIDE).tolist():
         message = f"the box is {sides[row]:.1f} px across at {size[0]}x{size[1]}. Use a larger --size."
         yield dataset.fault("too small", labels, row, message, fatal=False)
@@ -187,10 +186,10 @@ def _synthetic_leaks(splits: Mapping[str, Dataset]) -> Iterator[Fault]:
                 yield Fault("leak", photo.path, 0, message)
 
 
-def _near_duplicates(readable: Mapping[str, list[str]]) -> Iterator[Fault]:
+def _near_duplicates(splits: Mapping[str, Dataset]) -> Iterator[Fault]:
     """Of two photos of the same ground, report the one in the later split."""
-    names = list(readable)
-    photos = sorted((path, split) for split, paths in enumerate(readable.values()) for path in paths)
+    names = list(splits)
+    photos = sorted((photo.path, split) for split, one in enumerate(splits.values()) for photo in one.photos)
     reported = set()
     for pair in overlapping_photos([path for path, _ in photos]) if photos else ():
         (earlier, other), (later, path) = sorted(photos[index][::-1] for index in pair)

@@ -15,47 +15,32 @@ ClassMap = Mapping[str, str | None]
 """Old name to new name; None ignores the class."""
 
 
-def mapped_names(names: Names, class_map: ClassMap) -> list[str | None]:
-    """Return each class's new name. A class without a name can be mapped by its number."""
-    if are_numbered(names):
-        return [class_map.get(name, class_map.get(str(index), name)) for index, name in enumerate(names)]
-    return [class_map.get(name, name) for name in names]
-
-
-def renumbered(boxes: Annotations, old: Sequence[str | None], new: Names) -> Annotations:
-    """Give the boxes the numbers of their names in `new`, and drop those whose name is not in it."""
-    if tuple(old) == new:
-        return boxes
-    numbers = {name: index for index, name in enumerate(new)}
-    classes = np.array([numbers.get(name or "", -1) for name in old])[boxes.classes]
-    return replace(boxes, classes=classes)[classes >= 0]
-
-
 def _with_names(dataset: Dataset, old: Sequence[str | None], new: Names) -> Dataset:
     """Renumber the boxes, masks and points. In masks and points, a class that is dropped becomes soil."""
-    values = {index: new.index(name) + 1 for index, name in enumerate(old, 1) if name in new} | {UNKNOWN: UNKNOWN}
+    numbers = {name: index for index, name in enumerate(new)}
+    classes = np.array([numbers.get(name or "", SOIL) for name in (*old, None)])  # SOIL picks the last
+    values = dict(enumerate((classes + 1).tolist(), 1)) | {UNKNOWN: UNKNOWN}
     photos = list(dataset.photos)
     for index, photo in enumerate(photos):
         if photo.mask:
             meanings = {code: values.get(value, 0) for code, value in photo.mask.values.items()}
             photos[index] = photo._replace(mask=photo.mask._replace(values=meanings))
-    classes = np.array([new.index(name) if name in new else SOIL for name in (*old, None)])  # SOIL picks the last
     points = replace(dataset.points, classes=classes[dataset.points.classes])
-    return replace(dataset, names=new, photos=photos, labels=renumbered(dataset.labels, old, new), points=points)
+    labels = replace(dataset.labels, classes=classes[dataset.labels.classes])
+    return replace(dataset, names=new, photos=photos, labels=labels.where(labels.classes != SOIL), points=points)
 
 
 def renamed(dataset: Dataset, class_map: ClassMap) -> Dataset:
-    old = mapped_names(dataset.names, class_map)
+    if are_numbered(dataset.names):  # a class without a name can be mapped by its number
+        class_map = {f"class_{key}": name for key, name in class_map.items()} | dict(class_map)
+    old = [class_map.get(name, name) for name in dataset.names]
     if tuple(old) == dataset.names:
         return dataset
     names = tuple(dict.fromkeys(filter(None, old)))
     if not names:
         raise BindweedError(f"--class-map ignores every class of {dataset.source}.")
-    written: dict[str, list[str]] = {name: [] for name in names}
-    for before, after in zip(dataset.names, old, strict=True):
-        if after:
-            written[after].append(before)
     new_names = dict(zip(dataset.names, old, strict=True))
+    written = {name: [before for before, after in new_names.items() if after == name] for name in names}
     category_ids = {key: new for key, name in dataset.category_ids.items() if (new := new_names.get(name))}
     return replace(_with_names(dataset, old, names), written_names=written, category_ids=category_ids)
 
@@ -66,8 +51,7 @@ def conformed(dataset: Dataset, names: Names, owner: str) -> Dataset:
         if len(dataset.names) > len(names):
             raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but {owner} has {len(names)}.")
         return replace(dataset, names=dataset.names + names[len(dataset.names) :] if are_numbered(names) else names)
-    strange = [name for name in dataset.names if name not in names]
-    if strange:
+    if strange := [name for name in dataset.names if name not in names]:
         raise BindweedError(
             f"{dataset.source} has the class {some_of(strange)}, but {owner} has {some_of(names, 8)}. "
             + _advice(dataset, names)
@@ -112,20 +96,16 @@ def joined(sets: Sequence[Dataset]) -> Dataset:
     if len(sets) == 1:
         return sets[0]
     sets = aligned(sets)
-    starts = np.cumsum([0] + [len(one.photos) for one in sets])
+    placed = list(zip(sets, np.cumsum([0] + [len(one.photos) for one in sets]), strict=False))
     return Dataset(
         ", ".join(dict.fromkeys(one.source for one in sets)),
         sets[0].names,
         [photo for one in sets for photo in one.photos],
-        Annotations.merge(
-            [replace(one.labels, photos=one.labels.photos + start) for one, start in zip(sets, starts, strict=False)]
-        ),
+        Annotations.merge([replace(one.labels, photos=one.labels.photos + start) for one, start in placed]),
         [photo for one in sets for photo in one.unlabelled],
         [fault for one in sets for fault in one.faults],
         names_from=sets[0].names_from,
         written_names={name: old for one in sets for name, old in one.written_names.items()},
         split=sets[0].split if len({one.split for one in sets}) == 1 else "",
-        points=Points.merge(
-            [replace(one.points, photos=one.points.photos + start) for one, start in zip(sets, starts, strict=False)]
-        ),
+        points=Points.merge([replace(one.points, photos=one.points.photos + start) for one, start in placed]),
     )

@@ -78,8 +78,7 @@ class Fault(NamedTuple):
     @staticmethod
     def of(kind: str, path: str, error: BindweedError) -> "Fault":
         message = str(error).removeprefix(path)
-        line = re.match(r":(\d+): ", message)
-        if line:
+        if line := re.match(r":(\d+): ", message):
             return Fault(kind, path, int(line[1]), message[line.end() :])
         return Fault(kind, path, 0, "it" + message if message.startswith(" ") else message.lstrip(": "))
 
@@ -105,16 +104,14 @@ class Annotations(Boxes):
     @staticmethod
     def build(boxes: Boxes, photos: ArrayLike, **known: Any) -> "Annotations":
         count = len(boxes)
-        defaults: dict[str, Any] = {
+        columns: dict[str, Any] = {
             "lines": np.zeros(count, np.int64),
             "difficult": np.zeros(count, bool),
             "crowd": np.zeros(count, bool),
             "areas": np.full(count, np.nan),
             "outlines": np.empty(count, object),
         }
-        columns: dict[str, Any] = defaults | {
-            name: np.asarray(column, defaults[name].dtype) for name, column in known.items()
-        }
+        columns |= {name: np.asarray(column, columns[name].dtype) for name, column in known.items()}
         return Annotations(boxes.xyxy, boxes.classes, boxes.scores, np.asarray(photos, np.int64), **columns)
 
     @staticmethod
@@ -170,7 +167,6 @@ class Dataset:
 
     @cached_property
     def has_photos(self) -> bool:
-        """Tell whether any labelled photo exists."""
         return any(photo.exists for photo in self.photos)
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import read_ends, read_text
 from bindweed_cli.core.names import Names, agreed_names, checked_names, names_files_in, read_names
+from bindweed_cli.core.paths import mirrored
 
 # How the lists that come with Darknet start: COCO's and VOC's.
 _STOCK_STARTS = (("person", "bicycle"), ("aeroplane", "bicycle"))
@@ -52,10 +53,7 @@ def _named_by(files: Sequence[Path], *, is_own: bool) -> Declared:
 
 def label_folders(folder: Path) -> list[Path]:
     """Return the `labels` folder that mirrors a folder inside `images`, if there is one."""
-    parts = Path(os.path.abspath(folder)).parts
-    inside = [index for index, part in enumerate(parts) if part in ("images", "JPEGImages")]
-    mirrored = [Path(*parts[:index], "labels", *parts[index + 1 :]) for index in inside[-1:]]
-    return [folder for folder in mirrored if folder.is_dir()]
+    return list(filter(Path.is_dir, map(Path, mirrored(os.path.join(os.path.abspath(folder), ""), "labels"))))
 
 
 def declared_in_yaml(settings: dict[str, object], path: Path) -> Declared:
@@ -82,9 +80,7 @@ def read_yaml(path: Path) -> dict[str, object]:
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f":{mark.line + 1}" if mark else ""
-        raise BindweedError(
-            f"{path}{line}: not valid YAML in UTF-8 ({getattr(error, 'problem', 'unreadable')})."
-        ) from None
+        raise BindweedError(f"{path}{line}: not valid YAML ({getattr(error, 'problem', 'unreadable')}).") from None
     if not isinstance(settings, dict) or not isinstance(settings.get("path") or "", str):
         raise BindweedError(f"{path} is not a YOLO data.yaml: it needs `train` or `val`, and `names`.")
     return settings

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, some_of
@@ -24,13 +24,12 @@ from bindweed_cli.imaging.photo_files import is_photo
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(NamedTuple):
     """The folders or files of a set's splits. A split that is lost is an error only for those who read it."""
 
     path: Path
     splits: dict[str, list[Path] | BindweedError]
-    declared: Declared = field(default_factory=Declared)
+    declared: Declared = Declared()
     difficult: Callable[[], Path | None] = lambda: None
 
     def places(self, split: str) -> list[Path]:
@@ -103,9 +102,7 @@ def read_list(path: Path) -> list[str]:
         if not written or written.startswith("#"):
             continue
         if not is_photo(written):
-            raise BindweedError(
-                f"{path}:{number}: {written[:60]!r} is not a photo's path. List one photo a line, in UTF-8."
-            )
+            raise BindweedError(f"{path}:{number}: {written[:60]!r} is not a photo's path. List one a line, in UTF-8.")
         photos.append(finder.find(written) or str(path.parent / PureWindowsPath(written).as_posix()))
     return photos
 
@@ -115,11 +112,10 @@ def _data_file_index(path: Path) -> Index:
     splits: dict[str, list[Path] | BindweedError] = {}
     for split in ("train", "valid"):
         try:
-            listing = data.file(split)
+            if listing := data.file(split):
+                splits[split] = [listing]
         except BindweedError as error:
             splits[split] = error
-        else:
-            splits |= {split: [listing]} if listing else {}
     names = data.file("names")
     declared = Declared(read_names(names), str(names)) if names else Declared()
     return Index(path, splits, declared, partial(data.file, "difficult"))

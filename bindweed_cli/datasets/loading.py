@@ -34,7 +34,7 @@ class Reader:
 
     def load(self, paths: Sequence[StrPath], split: str | None = None) -> Dataset:
         """Read and join sets. Of one that has splits, take `split`, or all of them for None."""
-        return joined([part for path in paths for part in sound(self._chosen(index_of(Path(path)), split))])
+        return joined([part for path in paths for part in _sound(self._chosen(index_of(Path(path)), split))])
 
     def train_and_valid(self, paths: Sequence[StrPath]) -> tuple[Dataset, Dataset | None]:
         """Read the sets for training, and the labelled validation splits of those that have both."""
@@ -45,7 +45,7 @@ class Reader:
                 found += self._chosen(index, "valid")
             else:
                 found = [replace(part, split="train") for part in found]
-            parts += sound(found)
+            parts += _sound(found)
         parts = aligned(parts)
         valid = [part for part in parts if part.split == "valid"]
         return joined([part for part in parts if part.split == "train"]), joined(valid) if valid else None
@@ -66,9 +66,7 @@ class Reader:
     def _chosen(self, index: Index, split: str | None) -> list[Dataset]:
         splits = self._splits(index, split)
         if split and split not in splits and len(splits) > 1:
-            raise BindweedError(
-                f"{index.path} has {some_of(list(splits))} but no {split} split. Name the folder to use."
-            )
+            raise BindweedError(f"{index.path} has {some_of(list(splits))} but no {split} split. Name one to use.")
         if split and split not in splits and WHOLE not in splits:
             notes.warning(f"{index.path} has no {split} split, so its {next(iter(splits))} split is used.")
         return list(splits.values())
@@ -100,7 +98,7 @@ class Reader:
         return renamed(vetted(dataset, clip=self.clip), self.class_map)
 
 
-def sound(splits: Sequence[Dataset]) -> list[Dataset]:
+def _sound(splits: Sequence[Dataset]) -> list[Dataset]:
     """Stop at the faults of one set's splits, and return the splits that have labels."""
     require_sound(*splits)
     return [dataset for dataset in splits if dataset.photos]
@@ -110,16 +108,14 @@ def _without_repeat(index: Index) -> Index:
     if "train" not in index.splits or index.splits["train"] != index.splits.get("valid"):
         return index
     notes.warning(f"{index.path} names the same photos for training and validation, so it has no validation split.")
-    return replace(index, splits={split: places for split, places in index.splits.items() if split != "valid"})
+    return index._replace(splits={split: places for split, places in index.splits.items() if split != "valid"})
 
 
 def _with_difficult(dataset: Dataset, listing: Path) -> Dataset:
     """Add the boxes of Darknet's `difficult` list, whose entries are named after the photos' own."""
     hard = read_listed(read_list(listing), Declared(dataset.names))
     numbers = {stem_of(photo.path): index for index, photo in enumerate(dataset.photos)}
-    owners = np.array(
-        [numbers.get(stem_of(photo.path).removeprefix("difficult_"), -1) for photo in hard.photos], np.int64
-    )
+    owners = np.array([numbers.get(stem_of(one.path).removeprefix("difficult_"), -1) for one in hard.photos], int)
     extra = replace(hard.labels, photos=owners[hard.labels.photos], difficult=np.ones(len(hard.labels), bool))
     labels = Annotations.merge([dataset.labels, extra[extra.photos >= 0]]).by_photo()
-    return replace(dataset, labels=labels, faults=dataset.faults + hard.faults)
+    return replace(dataset, labels=labels).with_faults(hard.faults)

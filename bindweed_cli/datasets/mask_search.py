@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from bindweed_cli.core.errors import notes, some_of
 from bindweed_cli.core.files import StrPath, composed
 from bindweed_cli.core.inputs import input_files
 from bindweed_cli.core.names import PREDICTED_NAMES
-from bindweed_cli.imaging.photo_files import is_photo
+from bindweed_cli.core.paths import mirrored
+from bindweed_cli.imaging.photo_files import is_photo, stem_of
 
-_PHOTO_FOLDER = re.compile(r"(.*[/\\])(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 VOC_MASKS = "SegmentationClass"
 _MASK_FOLDERS = ("masks", VOC_MASKS)
 _PLANT_NUMBERS = "SegmentationObject"  # VOC's other masks, which tell no class
@@ -32,26 +33,19 @@ def source_files(folder: StrPath) -> Sequence[str]:
 
 def find_masks(photos: Iterable[str]) -> dict[str, str]:
     """Return the mask of each photo that has one."""
-    by_folder: dict[str, dict[str, str]] = {}
-    found = {}
+    masks_for, found = cache(lambda folder: _masks_for(os.path.abspath(folder))), {}
     for photo in photos:
         folder, separator, name = photo.rpartition(os.sep)
-        if folder not in by_folder:
-            by_folder[folder] = _masks_for(os.path.abspath(folder + separator))
-        if by_folder[folder]:
-            name = composed(name)
-            mask = by_folder[folder].get(name.rpartition(".")[0]) or by_folder[folder].get(name)
-            if mask:
-                found[photo] = mask
+        masks = masks_for(folder + separator)
+        if masks and (mask := masks.get(composed(stem_of(name))) or masks.get(composed(name))):
+            found[photo] = mask
     return found
 
 
 def _masks_for(folder: str) -> dict[str, str]:
     """Return the masks that photos in this folder may have, by stem."""
     places = [os.path.join(folder, name) for name in _MASK_FOLDERS]
-    mirrored = _PHOTO_FOLDER.match(folder + os.sep)
-    if mirrored:
-        places += [mirrored[1] + name + folder[mirrored.end() :] for name in _MASK_FOLDERS]
+    places += [place for name in _MASK_FOLDERS for place in mirrored(folder + os.sep, name)]
     masks: dict[str, str] = {}
     for place in filter(os.path.isdir, [folder, *places]):
         endings = (_BESIDE,) if place == folder else (".png", ".PNG", _BESIDE)
@@ -70,7 +64,6 @@ def _without_masks(files: Sequence[str]) -> Sequence[str]:
     folders = {os.path.dirname(mask) for mask in masks if not mask.endswith(_BESIDE)}
 
     def is_mask(path: str) -> bool:
-        path = os.path.abspath(path)
         return path in masks or os.path.dirname(path).replace(_PLANT_NUMBERS, VOC_MASKS) in folders
 
-    return [path for path in files if not (path in suspects and is_mask(path))]
+    return [path for path in files if not (path in suspects and is_mask(os.path.abspath(path)))]

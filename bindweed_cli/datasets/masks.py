@@ -28,17 +28,15 @@ def read_mask(dataset: Dataset, photo_index: int, size: Size) -> Image | None:
         raise BindweedError(f"{dataset.source} has {len(dataset.names)} classes, but a mask holds {UNKNOWN - 1}.")
     photo, labels = dataset.photos[photo_index], dataset.labels.of_photo(photo_index)
     if photo.mask:
-        return _sampled(_with_unmasked(read_mask_file(photo), labels), size)
+        mask = PIL.Image.fromarray(_with_unmasked(read_mask_file(photo.mask, photo), labels))
+        return np.array(mask.resize(size, PIL.Image.Resampling.NEAREST))  # by pixel centres, as OpenCV's is not
     if len(labels) and not any(labels.outlines):
         return None
     return _drawn(labels, size)
 
 
-def read_mask_file(photo: Photo) -> Image:
-    """Return the photo's mask file in the form of `read_mask`, at its own size."""
-    file = photo.mask
-    if file is None:
-        raise ValueError(f"{photo.path} has no mask file.")
+def read_mask_file(file: MaskFile, photo: Photo) -> Image:
+    """Return a photo's mask file in the form of `read_mask`, at its own size."""
     width, height = read_header(file.path).size
     wanted = photo.size() or (width, height)
     if abs(width * wanted[1] - height * wanted[0]) > _SHAPE_TOLERANCE * width * wanted[1]:
@@ -103,20 +101,12 @@ def _with_unmasked(mask: Image, labels: Annotations) -> Image:
     return mask
 
 
-def _sampled(mask: Image, size: Size) -> Image:
-    """Resize by each new pixel's centre, since classes cannot be averaged."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size[::-1], mask.shape, strict=True)
-    )
-    return mask.take(rows, axis=0).take(columns, axis=1)
-
-
 def _drawn(labels: Annotations, size: Size) -> Image:
     """Where outlines overlap, the smaller plant is on top."""
     mask = np.zeros(size[::-1], np.uint8)
     has_outline = labels.outlines.astype(bool)
-    for left, top, right, bottom in labels[~has_outline].clipped().pixels(*size):
-        mask[int(top) : int(np.ceil(bottom)), int(left) : int(np.ceil(right))] = UNKNOWN
+    for window in labels[~has_outline].windows(*size):
+        mask[window] = UNKNOWN
     outlined = labels[has_outline]
     for row in np.argsort(-area(outlined.xyxy), kind="stable"):
         window, inside = filled(outlined.outlines[row], size)

@@ -25,13 +25,15 @@ _GREENER = 0.05
 
 
 def outlined(
-    splits: Mapping[str, Dataset],
-    model: str,
-    device: str = "auto",
-    progress: Callable[[list[Job]], Iterable[Job]] = iter,
+    splits: Mapping[str, Dataset], model: str, device: str, progress: Callable[[list[Job]], Iterable[Job]]
 ) -> dict[str, Dataset]:
     """Outline each plant that has neither an outline nor a mask, and mark those photos as labelled by `model`."""
-    jobs = _photos_to_outline(splits)
+    jobs = [
+        (name, index)
+        for name, one in splits.items()
+        for index in np.unique(one.labels.photos[~one.labels.outlines.astype(bool)]).tolist()
+        if one.photos[index].exists and not one.photos[index].mask
+    ]
     if not jobs:
         raise BindweedError("No photo has a plant without an outline or a mask, so there is nothing to outline.")
     segment = _segmenter(model, device)
@@ -44,10 +46,10 @@ def outlined(
         dataset, photo = done[name], done[name].photos[index]
         photo.header()
         image = read_photo(photo.path)
-        rows = np.arange(*np.searchsorted(dataset.labels.photos, [index, index + 1]))
+        rows = np.flatnonzero(dataset.labels.photos == index)
         rows = rows[~dataset.labels.outlines[rows].astype(bool)]
         asked += len(rows)
-        for row, outline in outline_photo(image, dataset.labels[rows], segment):
+        for row, outline in _outline_photo(image, dataset.labels[rows], segment):
             dataset.labels.outlines[rows[row]] = outline
             dataset.photos[index] = photo._replace(outlined_by=model)
             drawn += 1
@@ -61,16 +63,7 @@ def _segmenter(model: str, device: str) -> Segmenter:
     return SegmentAnything(model, device)
 
 
-def _photos_to_outline(splits: Mapping[str, Dataset]) -> list[Job]:
-    return [
-        (name, index)
-        for name, one in splits.items()
-        for index in np.unique(one.labels.photos[~one.labels.outlines.astype(bool)]).tolist()
-        if one.photos[index].exists and not one.photos[index].mask
-    ]
-
-
-def outline_photo(image: Image, boxes: Boxes, segment: Segmenter) -> Iterator[tuple[int, list[Floats]]]:
+def _outline_photo(image: Image, boxes: Boxes, segment: Segmenter) -> Iterator[tuple[int, list[Floats]]]:
     """Yield the row and the outline of each box in which a plant is found."""
     size, corners = size_of(image), np.array(pixel_boxes(boxes, image))
     windows: dict[tuple[int, ...], list[int]] = {}

@@ -38,23 +38,18 @@ def overlapping_pairs(detections: Annotations, labels: Annotations, least: float
     classes = 0 if any_class else int(max(detections.classes.max(initial=0), labels.classes.max(initial=0))) + 1
     label_keys, keys = (one.photos * classes + one.classes if classes else one.photos for one in (labels, detections))
     order = np.argsort(label_keys, kind="stable")
-    groups, group_starts, group_counts = np.unique(label_keys[order], return_index=True, return_counts=True)
-    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-    if len(groups) and len(keys):
-        by_key = np.argsort(keys)  # searching in order is several times faster
-        group = np.empty(len(keys), np.int64)
-        group[by_key] = np.minimum(np.searchsorted(groups, keys[by_key]), len(groups) - 1)
-        starts, counts = group_starts[group], np.where(groups[group] == keys, group_counts[group], 0)
-        cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-        for rows in np.split(np.arange(len(keys)), cuts):
-            found = np.repeat(rows, counts[rows])
-            label = order[
-                np.repeat(starts[rows] - np.cumsum(counts[rows]) + counts[rows], counts[rows]) + np.arange(len(found))
-            ]
-            first, second = detections.xyxy.take(found, axis=0), labels.xyxy.take(label, axis=0)
-            shared = intersection(first, second)
-            whole = area(first) + np.where(labels.crowd[label], 0, area(second) - shared)
-            # Rounded, so that boxes in whole pixels that overlap by exactly a half still do as fractions.
-            overlaps = (shared / np.maximum(whole, 1e-30)).round(10)
-            parts.append(Pairs(found, label, overlaps).where(overlaps >= least))
+    by_key, bounds = np.argsort(keys), np.empty((2, len(keys)), np.int64)  # searching in order is several times faster
+    bounds[:, by_key] = [label_keys[order].searchsorted(keys[by_key] + step) for step in (0, 1)]
+    starts, counts, parts = bounds[0], bounds[1] - bounds[0], []
+    cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
+    for rows in np.split(np.arange(len(keys)), cuts):
+        found = np.repeat(rows, counts[rows])
+        offsets = np.repeat(starts[rows] - np.cumsum(counts[rows]) + counts[rows], counts[rows])
+        label = order[offsets + np.arange(len(found))]
+        first, second = detections.xyxy.take(found, axis=0), labels.xyxy.take(label, axis=0)
+        shared = intersection(first, second)
+        whole = area(first) + np.where(labels.crowd[label], 0, area(second) - shared)
+        # Rounded, so that boxes in whole pixels that overlap by exactly a half still do as fractions.
+        overlaps = (shared / np.maximum(whole, 1e-30)).round(10)
+        parts.append(Pairs(found, label, overlaps).where(overlaps >= least))
     return Pairs(*map(np.concatenate, zip(*parts, strict=True)))

@@ -56,14 +56,13 @@ def read_rows(paths: Sequence[str], names: Names = ()) -> Rows:
     pending = 0
     for index, path in enumerate(paths):
         try:
-            texts.append(read_text(path, limits.LABEL_BYTES))
-            if "\0" in texts[-1]:
-                texts.pop()
+            if "\0" in (text := read_text(path, limits.LABEL_BYTES)):
                 raise BindweedError(f"{path} is not UTF-8 text. Save it as UTF-8.")
         except BindweedError as error:
             unreadable.append(Fault.of("bad label", path, error))
-            texts.append("")
-        pending += len(texts[-1])
+            text = ""
+        texts.append(text)
+        pending += len(text)
         if pending > _CHUNK_CHARACTERS:  # bounds the memory that loose words take
             parts.append(_parse(texts, index + 1 - len(texts), names))
             texts, pending = [], 0
@@ -84,7 +83,7 @@ def _parse(texts: list[str], first_file: int, names: Names) -> tuple[Ints, Ints,
         values = np.loadtxt(io.BytesIO(plain), ndmin=1).ravel() if plain.strip() else np.zeros(0)
     except ValueError:  # names, mistakes, or rows of several lengths
         encoded = _numbered(text.replace("\xa0", " "), names).encode()
-        values = np.fromiter(map(_number_or_nan, encoded.translate(_PLAIN).split()), np.float64)
+        values = np.fromiter(map(number_or_nan, encoded.translate(_PLAIN).split()), np.float64)
     data = np.frombuffer(encoded, np.uint8)
     line_ends = np.flatnonzero(data == ord("\n"))
     blank = data <= ord(" ")
@@ -96,7 +95,7 @@ def _parse(texts: list[str], first_file: int, names: Names) -> tuple[Ints, Ints,
     return files + first_file, rows - np.append(0, first_lines)[files] + 1, counts[rows], values
 
 
-def _number_or_nan(word: bytes) -> float:
+def number_or_nan(word: bytes | str) -> float:
     try:
         return float(word)
     except ValueError:

@@ -21,7 +21,7 @@ _BOXES_AT_ONCE = 16
 class SegmentAnything:
     """A `Segmenter`, by its name on the Hugging Face Hub or from a folder."""
 
-    def __init__(self, model: str, device: str = "auto") -> None:
+    def __init__(self, model: str, device: str) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise BindweedError("torch finds no CUDA device. Use --device cpu")
         self._device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"

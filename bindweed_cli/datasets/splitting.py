@@ -18,7 +18,7 @@ _RUNS_PER_SPLIT = 4  # at least, so that even the smallest split has variety
 
 def split(dataset: Dataset, shares: Mapping[str, float], seed: int = 0) -> dict[str, Dataset]:
     """Split by shares that sum to 1, keeping each class's share as near to them as whole groups allow."""
-    groups = photo_groups([photo.path for photo in dataset.photos], min(shares.values()))
+    groups = _photo_groups([photo.path for photo in dataset.photos], min(shares.values()))
     if groups.max() + 1 < len(shares):
         raise BindweedError(
             f"{dataset.source} cannot be split in {len(shares)}: without overlaps, its photos are only "
@@ -45,7 +45,7 @@ def split(dataset: Dataset, shares: Mapping[str, float], seed: int = 0) -> dict[
     return {name: dataset.subset(sides[groups] == side) for side, name in enumerate(shares)}
 
 
-def photo_groups(paths: Sequence[str], least_share: float) -> Ints:
+def _photo_groups(paths: Sequence[str], least_share: float) -> Ints:
     """Number the photos that must stay together: those that overlap, and short runs of frames."""
     order = sorted(range(len(paths)), key=lambda index: _frame_key(paths[index]))
     keys = [_frame_key(paths[index]) for index in order]

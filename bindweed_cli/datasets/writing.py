@@ -100,7 +100,7 @@ def set_files(splits: Mapping[str, Dataset], form: str, root: Path) -> dict[str,
 
 def _mask_file(dataset: Dataset, index: int) -> bytes:
     photo = dataset.photos[index]
-    mask = read_mask_file(photo) if photo.mask else read_mask(dataset, index, photo.size() or (1, 1))
+    mask = read_mask_file(photo.mask, photo) if photo.mask else read_mask(dataset, index, photo.size() or (1, 1))
     values = (np.arange(UNKNOWN + 1) - 1 + first_class_value(dataset.names)).clip(0).astype(np.uint8)
     values[UNKNOWN] = UNKNOWN
     return cv2.imencode(".png", values[mask])[1].tobytes()

@@ -13,7 +13,7 @@ from skimage.measure import points_in_poly
 
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.datasets.formats.run_lengths import outline_of
+from bindweed_cli.datasets.formats.coco import outline_of
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.outlines import bridged, drawn

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
+from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Boxes, Floats, area, corners_from_top_left
 from bindweed_cli.core.errors import BindweedError, some_of
 from bindweed_cli.core.files import read_ends, read_json
@@ -17,8 +19,7 @@ from bindweed_cli.core.names import checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.declarations import Declared
 from bindweed_cli.datasets.formats.documents import Side, photo_finder, upright_extent
-from bindweed_cli.datasets.formats.run_lengths import outline_of
-from bindweed_cli.datasets.outlines import extent
+from bindweed_cli.datasets.outlines import extent, traced
 from bindweed_cli.imaging.photo_files import Size, read_header
 
 Identifier = int | float | str
@@ -84,13 +85,11 @@ def read_coco(paths: Sequence[str], _photos: Sequence[str], _declared: Declared)
     numbers = {photo.coco_id: index for index, photo in enumerate(photos)}
     if len(numbers) < len(photos):
         raise BindweedError(f"{path}: two images have the same id, so their boxes cannot be told apart.")
-    written = [one.image_id for one in annotations]
-    numbers_as_written = {identifier: numbers.get(coco_key(identifier), -1) for identifier in set(written)}
-    owners = [numbers_as_written[identifier] for identifier in written]
-    if -1 in owners:
-        raise BindweedError(
-            f"{path}: a box has image_id {annotations[owners.index(-1)].image_id}, which is not among the images."
-        )
+    try:
+        number_of = cache(lambda identifier: numbers[coco_key(identifier)])
+        owners = [number_of(one.image_id) for one in annotations]
+    except KeyError as error:
+        raise BindweedError(f"{path}: a box has image_id {error}, which is not among the images.") from None
     category_ids = _categories(document, path)
     names = tuple(dict.fromkeys(category_ids.values()))
     classes = {identifier: names.index(name) for identifier, name in category_ids.items()}
@@ -147,14 +146,12 @@ def _categories(document: _Document, path: Path) -> dict[int, str]:
     """Return the names by id, without parents that have no boxes of their own."""
     used = {one.category_id for one in document.annotations}
     parents = {one.supercategory for one in document.categories if one.supercategory != one.name}
-    kept = sorted(
-        (one for one in document.categories if one.id in used or one.name not in parents), key=attrgetter("id")
-    )
+    in_order = sorted(document.categories, key=attrgetter("id"))
+    kept = [one for one in in_order if one.id in used or one.name not in parents]
     names = dict(zip((one.id for one in kept), checked_names([str(one.name) for one in kept], path), strict=True))
     if len(names) < len(kept):
         raise BindweedError(f"{path}: two categories have the same id.")
-    unknown = used - set(names)
-    if unknown:
+    if unknown := used - set(names):
         raise BindweedError(f"{path}: a box has category_id {min(unknown)}, which is not among the categories.")
     return names
 
@@ -167,6 +164,45 @@ def _outline(segmentation: list[list[float] | float] | dict[str, Any], size: Flo
     if any(isinstance(one, float) or len(one) % 2 for one in polygons):
         return None
     return [np.reshape(one, (-1, 2)) / size for one in polygons if np.size(one) >= 6]
+
+
+def outline_of(encoded: dict[str, Any]) -> list[Floats] | None:
+    """Trace run lengths: soil and plant by turns, down each column. Return None if they do not fill their size."""
+    try:
+        height, width = map(int, encoded["size"])
+        counts = encoded["counts"]
+        runs = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64).ravel()
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    is_sized = min(height, width) > 0 and height * width <= limits.PHOTO_PIXELS
+    if not is_sized or sum(runs.tolist()) != height * width or runs.min() < 0:
+        return None
+    # Only the columns and rows that hold the plant are laid out.
+    left = int(runs[0]) // height
+    runs[0] %= height
+    runs = runs[: len(runs) // 2 * 2]
+    pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+    inside = np.pad(pixels, (0, -len(pixels) % height)).reshape(-1, height).T
+    rows = np.flatnonzero(inside.any(axis=1))
+    return traced(inside[rows[0] : rows[-1] + 1], (left, int(rows[0])), (width, height)) if len(rows) else []
+
+
+def _unpacked(text: str) -> list[int]:
+    """Each letter holds five bits of a signed number. From the fourth on, that is a step from the run two before."""
+    runs: list[int] = []
+    value = shift = 0
+    for letter in text.encode():
+        bits = letter - ord("0")
+        value |= (bits & 0b11111) << shift
+        shift += 5
+        if shift > 60:
+            raise ValueError("A run is too long.")
+        if not bits & 0b100000:
+            if bits & 0b10000:
+                value -= 1 << shift
+            runs.append(value + runs[-2] if len(runs) > 2 else value)
+            value = shift = 0
+    return runs
 
 
 def coco_files(dataset: Dataset, photos: Sequence[str]) -> dict[str, str]:

@@ -40,7 +40,7 @@ class Document(NamedTuple):
     points: Sequence[Point] = ()
 
 
-def read_documents(paths: Sequence[str], declared: Declared, read: Callable[[Photo], Document]) -> Dataset:
+def read_documents(read: Callable[[Photo], Document], paths: Sequence[str], _: object, declared: Declared) -> Dataset:
     """Read a document per photo. Classes are in the declared order, or else alphabetical."""
     finder = cache(lambda folder: photo_finder(Path(folder)))
     documents, faults = [], []
@@ -67,7 +67,7 @@ def read_documents(paths: Sequence[str], declared: Declared, read: Callable[[Pho
     numbers = {name: index for index, name in enumerate(names)}
     labels = Annotations.build(
         Boxes.of([plant.xyxy for plant in plants], [numbers[plant.name] for plant in plants]),
-        [number for number, document in enumerate(documents) for _ in document.plants],
+        [number for number, document in enumerate(documents) for _plant in document.plants],
         difficult=[plant.difficult for plant in plants],
         crowd=[plant.crowd for plant in plants],
         outlines=column_of([plant.outline for plant in plants]),
@@ -120,9 +120,7 @@ def photo_finder(labels: Path) -> Callable[[str], tuple[str, bool]]:
         own_name += " validation"
 
     def inside(folder: Path) -> list[Path]:
-        names = (
-            name for name in os.listdir(folder) if name in _PHOTO_FOLDERS or (name[2:] and name.lower() in own_name)
-        )
+        names = (one for one in os.listdir(folder) if one in _PHOTO_FOLDERS or (one[2:] and one.lower() in own_name))
         return sorted(folder / name for name in names if (folder / name).is_dir())
 
     listing = cache(lambda folder: set(filter(is_photo, os.listdir(folder))) if os.path.isdir(folder) else set())

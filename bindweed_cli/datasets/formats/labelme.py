@@ -10,9 +10,8 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_ends, read_json
 from bindweed_cli.core.names import checked_names
-from bindweed_cli.datasets.dataset import SOIL_NAME, Dataset, Fault, Photo
-from bindweed_cli.datasets.declarations import Declared
-from bindweed_cli.datasets.formats.documents import NOT_PLANTS, Document, Plant, Side, located, read_documents
+from bindweed_cli.datasets.dataset import SOIL_NAME, Fault, Photo
+from bindweed_cli.datasets.formats.documents import NOT_PLANTS, Document, Plant, Side, located
 from bindweed_cli.datasets.formats.points import Point
 from bindweed_cli.datasets.outlines import extent, traced
 from bindweed_cli.imaging.photo_files import Size
@@ -46,11 +45,7 @@ def is_labelme(path: str) -> bool:
     return b'"shapes"' in ends or b'"imagePath"' in ends
 
 
-def read_labelme(paths: Sequence[str], photos: Sequence[str], declared: Declared) -> Dataset:
-    return read_documents(paths, declared, _read_file)
-
-
-def _read_file(photo: Photo) -> Document:
+def read_labelme(photo: Photo) -> Document:
     document = read_json(photo.label_path, _Document, "LabelMe JSON")
     written_size = int(document.image_width or 0), int(document.image_height or 0)
     photo, size = located(photo, document.image_path or "", written_size)
@@ -82,11 +77,10 @@ def _plant(name: str, shapes: Sequence[_Shape], size: Size) -> Plant:
         elif shape.shape_type == "circle":
             radius = np.hypot(*(points[1] - points[0]))
             boxes.append(np.array([points[0] - radius, points[0] + radius]) / size)
-        else:
-            painted = _painted(shape.mask, points.min(axis=0), size) if shape.mask else []
+        elif shape.mask and (painted := _painted(shape.mask, points.min(axis=0), size)):
             outline += painted
-            if not painted:
-                boxes.append(points / size)
+        else:
+            boxes.append(points / size)
     return Plant(name, extent(boxes + outline), any(shape.difficult for shape in shapes), outline=outline)
 
 

@@ -92,7 +92,7 @@ def with_masks(dataset: Dataset) -> Dataset:
     dataset = _with_plants(dataset, unboxed)
     if not (table.path or boxed or dataset.class_counts[-1]) and dataset.class_counts[:-1].all() and names[1:]:
         message = f"no mask has {names[-1]}. If {names[0]} is value 0 in the masks, rename it to `background`."
-        return replace(dataset, faults=[*dataset.faults, Fault("unused class", source, 0, message, fatal=False)])
+        return dataset.with_faults([Fault("unused class", source, 0, message, fatal=False)])
     return dataset
 
 
@@ -110,7 +110,7 @@ def _table_of_names(dataset: Dataset) -> _Table:
 
 def _with_plants(dataset: Dataset, classes: Sequence[int]) -> Dataset:
     """Box the masks' plants that touch no box of their class: those of `classes`, or all if a photo has no others."""
-    wanted = [index for index, photo in enumerate(dataset.photos) if photo.mask and (classes or not photo.is_boxed)]
+    wanted = {index: one.mask for index, one in enumerate(dataset.photos) if one.mask and (classes or not one.is_boxed)}
     if not wanted:
         return dataset
     from bindweed_cli.core.parallel import ordered_map  # work on boxes alone never waits for OpenCV
@@ -119,9 +119,10 @@ def _with_plants(dataset: Dataset, classes: Sequence[int]) -> Dataset:
     def read(index: int) -> Annotations | Fault:
         photo, drawn = dataset.photos[index], dataset.labels.of_photo(index)
         try:
-            found = plants_in(read_mask_file(photo), classes if photo.is_boxed else range(len(dataset.names)))
+            mask = read_mask_file(wanted[index], photo)
         except BindweedError as error:
-            return Fault.of("bad mask", photo.mask.path if photo.mask else "", error)
+            return Fault.of("bad mask", wanted[index].path, error)
+        found = plants_in(mask, classes if photo.is_boxed else range(len(dataset.names)))
         touches = (intersection(found.xyxy[:, None], drawn.xyxy) > 0) & (found.classes[:, None] == drawn.classes)
         return replace(found, photos=np.full(len(found), index))[~touches.any(axis=1)]
 
@@ -130,8 +131,7 @@ def _with_plants(dataset: Dataset, classes: Sequence[int]) -> Dataset:
     if added := len(labels) - len(dataset.labels):
         notes.info(f"Took {plural(added, 'box')} from the masks of {dataset.source}, for plants that had none.")
     photos = [photo._replace(is_boxed=True) if photo.mask else photo for photo in dataset.photos]
-    faults = dataset.faults + [one for one in found if isinstance(one, Fault)]
-    return replace(dataset, photos=photos, labels=labels, faults=faults)
+    return replace(dataset, photos=photos, labels=labels).with_faults(one for one in found if isinstance(one, Fault))
 
 
 def _read_table(path: Path) -> _Table | None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from bindweed_cli.core.names import checked_names
 from bindweed_cli.core.paths import match_listed
 from bindweed_cli.datasets.dataset import SOIL, SOIL_NAME, Dataset, Fault, Points
 from bindweed_cli.datasets.mask_search import source_files
+from bindweed_cli.datasets.rows import number_or_nan
 from bindweed_cli.imaging.photo_files import is_photo
 
 POINTS_FILE = "points.csv"
@@ -34,7 +34,7 @@ class Point(NamedTuple):
     name: str  # of a class, or SOIL_NAME
 
 
-Source = tuple[Point, str, int]
+PointAt = tuple[Point, str, int]
 """A point, with the file and line that it came from."""
 
 
@@ -57,10 +57,10 @@ def points_of(dataset: Dataset, file_names: Sequence[str]) -> list[Point]:
     return [Point(file_names[photo], x, y, names[class_id]) for photo, (x, y), class_id in rows]
 
 
-def read_points(path: str) -> Iterator[tuple[int, Point]]:
+def _read_points(path: str) -> Iterator[tuple[int, Point]]:
     """Yield each row with its line."""
     for line, (photo, *place, name) in _rows(path):
-        x, y = map(_number, place)
+        x, y = (number_or_nan(cell.replace(",", ".")) for cell in place)
         if not (photo and name and 0 <= x <= 1 and 0 <= y <= 1):
             raise BindweedError(
                 f"{path}:{line}: a row needs a photo, a class, and x and y as fractions from 0 to 1, not pixels. "
@@ -97,13 +97,6 @@ def _unquoted(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return math.nan
-
-
 def with_points_files(dataset: Dataset, paths: Sequence[str]) -> Dataset:
     """Add these points.csv files, each folder's once."""
     for path in {os.path.dirname(os.path.abspath(path)): path for path in paths}.values():
@@ -114,9 +107,9 @@ def with_points_files(dataset: Dataset, paths: Sequence[str]) -> Dataset:
     return dataset
 
 
-def _located(path: str, dataset: Dataset) -> Iterator[Source]:
+def _located(path: str, dataset: Dataset) -> Iterator[PointAt]:
     """Yield the points of a file that are on the set's photos, and not on those of another split."""
-    folder, rows = os.path.dirname(os.path.abspath(path)), list(read_points(path))
+    folder, rows = os.path.dirname(os.path.abspath(path)), list(_read_points(path))
     own = {os.path.abspath(photo.path) for photo in dataset.photos + dataset.unlabelled}
     found = {one.photo: [os.path.normpath(os.path.join(folder, one.photo))] for _, one in rows}
     if not all(is_photo(photo) and os.path.isfile(photo) for (photo,) in found.values()):
@@ -134,7 +127,7 @@ def _located(path: str, dataset: Dataset) -> Iterator[Source]:
             raise BindweedError(f"{path}:{line}: {point.photo} is outside the set. Move it into {dataset.source}.")
 
 
-def with_points(dataset: Dataset, points: Sequence[Source]) -> Dataset:
+def with_points(dataset: Dataset, points: Sequence[PointAt]) -> Dataset:
     """Add points, and take in the unlabelled photos. A set with no names and no boxes takes its names from them."""
     names = dataset.names
     if not names and not len(dataset.labels):

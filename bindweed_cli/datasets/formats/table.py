@@ -1,7 +1,7 @@
 """Every format of labels that is read or written. A new one is a file in this folder, and a row here."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ from bindweed_cli.core.names import Names
 from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.declarations import Declared
 from bindweed_cli.datasets.formats import coco, labelme, voc, yolo
+from bindweed_cli.datasets.formats.documents import read_documents
 
 
-@dataclass(frozen=True, eq=False)
-class Format:
+class Format(NamedTuple):
     title: str
     suffix: str
     recognises: Callable[[str], bool]  # a file with that suffix
@@ -34,8 +34,8 @@ class Writer(NamedTuple):
 FORMATS = (
     Format("Darknet", ".txt", lambda path: True, yolo.read_yolo),
     Format("COCO", ".json", coco.is_coco, coco.read_coco, has_names=True),
-    Format("VOC", ".xml", voc.is_voc, voc.read_voc),
-    Format("LabelMe", ".json", labelme.is_labelme, labelme.read_labelme),
+    Format("VOC", ".xml", voc.is_voc, partial(read_documents, voc.read_voc)),
+    Format("LabelMe", ".json", labelme.is_labelme, partial(read_documents, labelme.read_labelme)),
 )
 WRITERS = {
     "darknet": Writer(yolo.box_files, index_files=yolo.darknet_index),

@@ -12,8 +12,8 @@ from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import read_bytes
 from bindweed_cli.core.names import Names, checked_names
 from bindweed_cli.datasets.dataset import Annotations, Dataset, Photo
-from bindweed_cli.datasets.declarations import Declared
-from bindweed_cli.datasets.formats.documents import Document, Plant, located, read_documents, upright_extent
+from bindweed_cli.datasets.formats.documents import Document, Plant, located, upright_extent
+from bindweed_cli.datasets.rows import number_or_nan
 from bindweed_cli.imaging.photo_files import Size, stem_of
 
 if TYPE_CHECKING:  # other formats never wait for the XML parsers
@@ -28,11 +28,7 @@ def is_voc(path: str) -> bool:
         return b"annotation" in file.read(4096).replace(b"\0", b"")
 
 
-def read_voc(paths: Sequence[str], photos: Sequence[str], declared: Declared) -> Dataset:
-    return read_documents(paths, declared, _read_file)
-
-
-def _read_file(photo: Photo) -> Document:
+def read_voc(photo: Photo) -> Document:
     from defusedxml import DefusedXmlException, ElementTree
 
     try:
@@ -61,11 +57,8 @@ def _plant(element: "Element", size: Size) -> Plant:
         if _text(attribute, "name") == "rotation" and (degrees := _number(attribute, "value")):
             corners = upright_extent(corners, degrees).tolist()
     # Roboflow gives an outline as <x1>, <y1>, <x2> and so on.
-    values = [
-        _number(element, f"polygon/{one.tag}")
-        for one in element.iterfind("{*}polygon/*")
-        if re.fullmatch(r"[xy]\d+", one.tag)
-    ]
+    tags = [one.tag for one in element.iterfind("{*}polygon/*") if re.fullmatch(r"[xy]\d+", one.tag)]
+    values = [_number(element, f"polygon/{tag}") for tag in tags]
     outline = [np.reshape(values[: len(values) // 2 * 2], (-1, 2)) / size] if len(values) >= 6 else None
     difficult, crowd = (_text(element, flag).lower() in _TRUE for flag in ("difficult", "iscrowd"))
     return Plant(name, [value / side for value, side in zip(corners, size * 2, strict=True)], difficult, crowd, outline)
@@ -77,10 +70,7 @@ def _text(element: "Element", path: str) -> str:
 
 def _number(element: "Element", path: str, default: str = "") -> float:
     text = _text(element, path) or default
-    try:
-        value = float(text.replace(",", "."))
-    except ValueError:
-        value = math.nan
+    value = number_or_nan(text.replace(",", "."))
     if not math.isfinite(value):
         raise BindweedError(f"<{path.rpartition('}')[2]}> must be a number, not {text[:20]!r}.")
     return value

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,8 +14,9 @@ import numpy as np
 from bindweed_cli.core import limits
 from bindweed_cli.core.boxes import Boxes, corners_from_centres
 from bindweed_cli.core.errors import notes, plural
-from bindweed_cli.core.files import composed, read_bytes
+from bindweed_cli.core.files import composed, read_ends
 from bindweed_cli.core.names import Names
+from bindweed_cli.core.paths import mirrored
 from bindweed_cli.datasets.dataset import WHOLE, Annotations, Dataset, Fault, Photo
 from bindweed_cli.datasets.declarations import Declared
 from bindweed_cli.datasets.label_text import format_labels
@@ -22,7 +24,6 @@ from bindweed_cli.datasets.outlines import bridged, extent
 from bindweed_cli.datasets.rows import Rows, read_rows
 from bindweed_cli.imaging.photo_files import stem_of
 
-_PHOTO_FOLDER = re.compile(r"(.*(?:^|[/\\]))(?:images|JPEGImages)(?=[/\\])", re.DOTALL)
 _ENDS_IN_NUMBERS = re.compile(rb"[ \t][-+.,\deE]+[ \t]+[-+.,\deE]+[ \t]*$")
 _SAME_EDGE = 0.005  # of the photo
 _FORM = "`class cx cy w h`, or a class and a polygon's points"
@@ -32,9 +33,7 @@ def label_candidates(photo: str) -> Iterator[str]:
     """Yield where a photo's labels may be, usual places first: beside it, or in a `labels` folder."""
     beside = photo.rpartition(".")[0] + ".txt"
     yield beside
-    match = _PHOTO_FOLDER.match(beside)
-    if match:
-        yield f"{match[1]}labels{beside[match.end() :]}"
+    yield from mirrored(beside, "labels")
     folder, separator, name = beside.rpartition(os.sep)
     yield f"{folder}{separator}labels{os.sep}{name}"
     yield darknet_label_path(photo)
@@ -49,10 +48,7 @@ def darknet_label_path(photo: str) -> str:
 
 def _looks_like_labels(path: str) -> bool:
     """Tell a label file that has no photo from a list, a README or other text."""
-    if os.path.getsize(path) > limits.LABEL_BYTES:
-        return False
-    lines = read_bytes(path, limits.LABEL_BYTES).removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"").split(b"\n", 20)[:20]
-    written = [line.rstrip() for line in lines if line.strip()]
+    written = [line.rstrip() for line in read_ends(path, 1024).removeprefix(BOM_UTF8).splitlines()[:20] if line.strip()]
     return not written or any(_ENDS_IN_NUMBERS.search(line[-80:]) for line in written)
 
 
@@ -105,10 +101,7 @@ def boxes_in(rows: Rows, keypoints: int = 0) -> tuple[Annotations, list[Fault]]:
         (rows.not_numbers(), f"this line holds something that is not a number. Write {_FORM}."),
         (counts < 5, f"this line has too few values. Write {_FORM}."),
         ((counts > 6) & bool(keypoints), f"`kpt_shape` asks for {keypoints} values after the box."),
-        (
-            (classes != classes.round()) | (classes < 0) | (classes >= limits.CLASSES),
-            "the class must be a whole number from 0.",
-        ),
+        (classes != classes.round().clip(0, limits.CLASSES - 1), "the class must be a whole number from 0."),
         ((scores < 0) | (scores > 1), "the value after the box must be a score from 0 to 1."),
     ]
     faults, good = list(rows.unreadable), np.ones(len(classes), bool)
@@ -131,10 +124,8 @@ def is_outlined(dataset: Dataset) -> bool:
     return all(dataset.labels.outlines)
 
 
-def box_files(
-    dataset: Dataset, photos: Sequence[str], formatted: Callable[[Annotations], str] = format_labels
-) -> dict[str, str]:
-    return {f"{stem_of(name)}.txt": formatted(dataset.labels.of_photo(index)) for index, name in enumerate(photos)}
+def box_files(dataset: Dataset, photos: Sequence[str], form: Callable[..., str] = format_labels) -> dict[str, str]:
+    return {f"{stem_of(name)}.txt": form(dataset.labels.of_photo(index)) for index, name in enumerate(photos)}
 
 
 def yolo_files(dataset: Dataset, photos: Sequence[str]) -> dict[str, str]:
