@@ -212,7 +212,7 @@ def test_the_benchmark_runs(truth, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     shutil.copytree(Path(truth.photos[0].path).parent, "data/beet")
     write("data/beet/obj.names", "beet\nweed\n")
-    monkeypatch.setattr("sys.argv", ["clicks", "data", "out", "beet", "--seeds", "1", "--answers", "15", "--steps", "2"])
+    monkeypatch.setattr("sys.argv", ["clicks", "data", "out", "beet", "--seeds=1", "--answers=15", "--steps=2"])
     import_module("clicks").main()
     assert len(capsys.readouterr().out.splitlines()) == 3
     assert json.loads(Path("out/beet-teacher-15-0/scores.json").read_text())["crop IoU"] > 0.6

@@ -14,10 +14,12 @@ import cv2
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from scipy.special import logit
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError, notes
 from bindweed_cli.core.files import write_whole
+from bindweed_cli.core.masks import LEAF_PROBABILITY
 from bindweed_cli.core.parallel import ordered_map
 from bindweed_cli.detect.detector import Detector, load, tiled
 from bindweed_cli.imaging.images import Image, read_small, resize, shrunk, size_of
@@ -69,11 +71,8 @@ def _find_leaves(image: Image, detector: Detector) -> Flags:
 
     The leaves are generous, since answers can take away what is no plant, but cannot add what was missed.
     """
-    size = size_of(image)
-    far, near = (
-        (tiled(detector, max(size) / zoom).segment(image).leaves.resized(size)[0] - np.float32(127.5)) / 16
-        for zoom in (1, 2)
-    )
+    looks = (tiled(detector, max(size_of(image)) / zoom).segment(image) for zoom in (1, 2))
+    far, near = (logit(LEAF_PROBABILITY)[look.leaves.resized(look.size).logits] for look in looks)
     redness = cv2.cvtColor(cv2.GaussianBlur(image, (0, 0), 1), cv2.COLOR_BGR2Lab)[..., 1]  # CIELAB's a*
     greenness = np.float32(np.quantile(redness[::4, ::4], 0.75)) - redness
     return cv2.GaussianBlur(0.7 * far + 0.3 * near + 0.4 * greenness, (0, 0), 1) > 1.7
