@@ -4,7 +4,7 @@ PHOTO ?= examples/drawn/drawn_0.jpg
 BIN := .venv/bin
 PEERS := runs/peers
 
-.PHONY: demo test lint weights bench race reproduce
+.PHONY: demo test quick lint weights accuracy bench race reproduce
 
 demo: .venv/core
 	$(BIN)/bindweed synth examples/drawn --out demo/synthetic --count 24
@@ -23,47 +23,46 @@ export PHOTO
 test: .venv/all
 	$(BIN)/pytest
 
+quick: .venv/all
+	$(BIN)/pytest -m "not slow"
+
 lint: .venv/all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Drawn scenes with another seed than the examples' are one of the sets that lend plants and soil.
+# To the bundled models, every plant but beet is a weed.
 WEEDS := crop soy_plant caruru_weed grassy_weed black_grass charlock cleavers common_chickweed common_wheat fat_hen \
 	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill
-MIX = "$(DATA)/beet" --size 512 --mm-per-pixel 1.3 --resume $(foreach name,$(WEEDS),--class-map $(name)=weed) \
-	$(foreach set,seedlings seedlings sesame sesame soy sudars,--borrow "$(DATA)/$(set)") --borrow runs/drawn
-# The number of threads changes the rounding, and so the weights.
-TRAIN = taskset -c 0 $(BIN)/bindweed train $(MIX)
-START := 5649e43
+TRAIN = $(BIN)/bindweed train "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --crop sugar_beet --resume \
+	$(foreach set,seedlings seedlings sesame sesame sudars,--borrow "$(DATA)/$(set)") --borrow runs/soy --borrow runs/drawn \
+	$(foreach name,$(WEEDS),--class-map $(name)=weed)
 
+# Soy's outlines hold some soil, so its boxes give better cut-outs. The drawn scenes have another seed than the examples.
 weights: .venv/all
+	$(BIN)/bindweed data convert "$(DATA)/soy/train" --to darknet --out runs/soy
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
-	mkdir -p runs/start
-	for suffix in cfg weights names; do git show $(START):weights/beet.$$suffix > runs/start/best.$$suffix; done
-	$(TRAIN) --arch swift --init runs/start --steps 11000 --out runs/further
-	$(BIN)/python examples/blend_runs.py runs/start runs/further 0.35 runs/beet
-	$(TRAIN) --arch proposed --init none --steps 6000 --out runs/proposed
+	$(TRAIN) --arch swift --steps 55000 --out runs/beet
+	$(TRAIN) --arch proposed --steps 6000 --out runs/proposed
 	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
 	rm -f weights/beet-int8.onnx weights/proposed.onnx
 	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
 	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
-	$(BIN)/python benchmarks/robustness.py "$(DATA)"
+	$(BIN)/python benchmarks/bundled.py "$(DATA)"
+
+accuracy: .venv/all
+	$(BIN)/python benchmarks/accuracy.py "$(DATA)" runs/accuracy
 
 bench: .venv/all $(PEERS)/ultralytics $(PEERS)/opencv4
-	$(BIN)/python benchmarks/speed.py runs/bench $(PEERS)
-	$(BIN)/python benchmarks/demo.py runs/bench $(PEERS)
-	$(BIN)/python benchmarks/scaling.py runs/bench
-	$(BIN)/python benchmarks/real_photos.py "$(DATA)" runs/bench
-	$(BIN)/python benchmarks/training_cores.py "$(DATA)" runs/bench
+	$(BIN)/python benchmarks/speed.py "$(DATA)" runs/bench --peers $(PEERS) --tables detect darknet scoring commands
+	$(BIN)/python benchmarks/training_cores.py "$(DATA)/beet" runs/bench
 
 race: .venv/all $(PEERS)/ultralytics
 	$(BIN)/python benchmarks/race.py "$(DATA)" runs/race $(PEERS)
 
 reproduce: .venv/all
 	$(BIN)/python benchmarks/reproduce.py "$(DATA)" runs/reproduce
-	$(BIN)/python benchmarks/twostage_detectors.py "$(DATA)" runs/twostage
-	$(BIN)/python benchmarks/twostage_boxes.py "$(DATA)" runs/twostage
+	$(BIN)/python benchmarks/twostage_boxes.py "$(DATA)/sudars"
 
 .venv/core: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -77,7 +76,7 @@ reproduce: .venv/all
 # Peers never share an environment with bindweed: ultralytics is AGPL, and OpenCV 4 would replace 5.
 $(PEERS)/ultralytics:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet ultralytics openvino nncf onnx onnxruntime onnxslim hotcoco pycocotools || (rm -r $@; false)
+	$@/bin/pip install --quiet ultralytics openvino onnx onnxruntime onnxslim hotcoco pycocotools || (rm -r $@; false)
 
 $(PEERS)/opencv4:
 	$(PYTHON) -m venv $@
