@@ -16,7 +16,7 @@ from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 
 _NEAR_A_PLANT = 0.7
 _SEAMED = 0.2
-_RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.25, 0.7  # the share of crops with domain randomisation
+_RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.1, 0.7  # the share of crops with domain randomisation
 _MOSAIC, _AUXILIARY_GROUND, _EMPTY, _ENLARGED = 0.15, 0.5, 0.02, 0.15  # shares of those, with auxiliary sets
 _LARGE_CROP = 448  # auxiliary plants come in any size, and a large one that is never seen whole gets a low score
 _ROOM_PER_PLANT = 34  # pixels a side in a mosaic, whose boxes would otherwise outnumber the rest of the batch
