@@ -16,9 +16,9 @@ from gpiozero.pins.mock import MockFactory, MockPin
 import bindweed_cli as bindweed
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.imaging.cameras import Frame, newest
 from bindweed_cli.imaging.vegetation import clear_vegetation
-from bindweed_cli.spray.drivers import GpioValves
+from bindweed_cli.imaging.video import Frame, newest
+from bindweed_cli.spray.hardware import GpioValves
 from bindweed_cli.spray.running import run_live
 
 SIDE, WIDTH_M, OFFSET_M, NOZZLES, RATE, SPEED = 512, 0.65, 0.8, 8, 30, 3.0

@@ -18,12 +18,10 @@ from bindweed_cli.imaging.video import Video, is_camera
 from bindweed_cli.model.session import Device
 from bindweed_cli.spray import signals
 from bindweed_cli.spray.boom import Boom, Forward
-from bindweed_cli.spray.drivers import BAUD, GpioValves, SerialValves
-from bindweed_cli.spray.odometers import Encoder, Receiver
+from bindweed_cli.spray.hardware import BAUD, Encoder, GpioValves, Receiver, SerialValves
 from bindweed_cli.spray.recorder import Recorder
 from bindweed_cli.spray.running import click_each, run_live, run_recorded
-from bindweed_cli.spray.sprayer import Sprayer
-from bindweed_cli.spray.valves import Event
+from bindweed_cli.spray.sprayer import Event, Sprayer
 
 _PORT = r"(.+?)(?:@([1-9]\d{2,6}))?"
 _NMEA_BAUD = 9600

@@ -16,8 +16,8 @@ from PIL.ExifTags import GPS, IFD, Base
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.detect.tiling import Window
-from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.geometry import Local
+from bindweed_cli.field.tiles import GeoImage
 from bindweed_cli.imaging.images import Image, read_photo, resize
 from bindweed_cli.imaging.photo_files import Size, read_header
 
@@ -66,23 +66,15 @@ def open_photo(path: str, height_m: float | None, heading: float | None) -> Dron
     elif yaw is not None and (header.orientation != 1 or header.size[1] > header.size[0]):
         raise BindweedError(f"{path} is turned, so its tags may not say which way its top edge faces. Give --heading.")
     height_m = height_m or max(0, drone.get("RelativeAltitude", 0))
-    if place is None or not focal or not height_m or yaw is None:
-        raise _lacking(path, place is None, not focal, not height_m, yaw is None)
+    if place is None or not focal:
+        missing = "field of view" if place else "GPS position"
+        raise BindweedError(f"{path} does not record its {missing}. Give the camera's own photos, or a GeoTIFF.")
+    if not height_m or yaw is None:
+        lacks = {"--height": not height_m, "--heading": yaw is None}
+        missing = " and ".join(option for option in lacks if lacks[option])
+        raise BindweedError(f"{path} lacks its height above the ground, or its top edge's heading. Give {missing}.")
     to_ground = _to_ground(header.size, focal, height_m, yaw, pitch, roll)
     return DronePhoto(os.path.abspath(path), header.size, to_ground, place.crs, _POSITION_ERROR_M, has_gimbal_angles)
-
-
-def _lacking(path: str, place: bool, lens: bool, height: bool, heading: bool) -> BindweedError:
-    facts = {
-        "its GPS position": place,
-        "its field of view": lens,
-        "its height above the ground (GPS altitude is above the sea)": height,
-        "which way its top edge faces": heading,
-    }
-    missing = ", nor ".join(fact for fact, lacks in facts.items() if lacks)
-    options = " and ".join(option for option, lacks in (("--height", height), ("--heading", heading)) if lacks)
-    cure = "Give geotagged photos as the camera wrote them, or a GeoTIFF." if place or lens else f"Give {options}."
-    return BindweedError(f"{path} does not record {missing}. {cure}")
 
 
 def _to_ground(size: Size, focal: float, height_m: float, yaw: float, pitch: float, roll: float) -> Floats:
@@ -135,15 +127,7 @@ def _focal_pixels(camera: dict[int, Any], size: Size, path: str) -> float | None
         return by_equivalent
     sensor_mm = (recorded[1] or longer) / density * unit_mm
     by_sensor = lens_mm / sensor_mm * longer
-    if by_equivalent and not math.isclose(by_equivalent, by_sensor, rel_tol=_LENS_TOLERANCE):
-        views = (math.degrees(2 * math.atan(longer / 2 / one)) for one in (by_equivalent, by_sensor))
-        raise BindweedError(
-            f"{path} has tags that contradict each other, as after resizing: they give a field of view of "
-            f"{' or '.join(f'{view:.0f}' for view in views)} degrees. {_USE_ORIGINALS}"
-        )
-    if not _SENSOR_WIDTHS_MM[0] < sensor_mm < _SENSOR_WIDTHS_MM[1]:
-        raise BindweedError(
-            f"{path} has tags that contradict each other, as after resizing: they make its sensor "
-            f"{sensor_mm:.3g} mm wide. {_USE_ORIGINALS}"
-        )
+    agree = math.isclose(by_equivalent or by_sensor, by_sensor, rel_tol=_LENS_TOLERANCE)
+    if not (agree and _SENSOR_WIDTHS_MM[0] < sensor_mm < _SENSOR_WIDTHS_MM[1]):
+        raise BindweedError(f"{path} has lens tags that contradict each other, as after resizing. {_USE_ORIGINALS}")
     return by_equivalent or by_sensor

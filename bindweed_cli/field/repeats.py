@@ -13,9 +13,9 @@ import shapely
 
 from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.field.drone_photos import DronePhoto
-from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.geometry import Geometry, Local
-from bindweed_cli.field.image_results import ImageResult, Plants
+from bindweed_cli.field.results import ImageResult, Plants
+from bindweed_cli.field.tiles import GeoImage
 from bindweed_cli.imaging.images import read_small, size_of
 from bindweed_cli.imaging.matching import Features, find_features, register
 

@@ -8,10 +8,10 @@ import numpy as np
 import shapely
 
 from bindweed_cli.core.boxes import Floats
-from bindweed_cli.field.geo_images import GeoImage
 from bindweed_cli.field.geometry import Geometry
-from bindweed_cli.field.image_results import ImageResult
+from bindweed_cli.field.results import ImageResult
 from bindweed_cli.field.survey_files import Gallery, Sample, Survey
+from bindweed_cli.field.tiles import GeoImage
 from bindweed_cli.imaging.images import encode_jpeg
 
 _PLANTS, _LEAST_OF_A_CLASS, _MOST_OF_A_CLASS, _PATCHES = 72, 4, 24, 16

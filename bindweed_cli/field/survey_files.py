@@ -66,7 +66,7 @@ class Survey:
 
     summary: Summary
     place: Local
-    plants: Any  # see image_results.Plants
+    plants: Any  # see results.Plants
     seen: Geometry
     unexplained: Geometry  # patches
 

@@ -13,17 +13,15 @@ from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.field.bands import Bands
 from bindweed_cli.field.boundaries import read_field
 from bindweed_cli.field.drone_photos import DronePhoto, open_photo
 from bindweed_cli.field.geometry import WGS84, Geometry, Local, area_of, reproject
-from bindweed_cli.field.image_results import ImageResult, join_tiles
 from bindweed_cli.field.maps import Extent, decode
-from bindweed_cli.field.mosaics import open_mosaic
+from bindweed_cli.field.mosaics import Bands, open_mosaic
 from bindweed_cli.field.repeats import without_repeats
+from bindweed_cli.field.results import FOLDER, ImageResult, TileResult, TileSurveyor, join_tiles
 from bindweed_cli.field.samples import add_samples
 from bindweed_cli.field.survey_files import FILES, VERSION, Gallery, Summary, Survey, write_survey
-from bindweed_cli.field.tile_results import FOLDER, TileResult, TileSurveyor
 from bindweed_cli.field.tiles import Tile, Tiles, with_ground_scale
 from bindweed_cli.imaging.images import encode_jpeg
 

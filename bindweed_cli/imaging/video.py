@@ -1,28 +1,42 @@
-"""Frames from a video file or a camera, and into a video file."""
+"""Frames from a video file or a live camera, and into a video file."""
 
 import os
 import re
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from queue import Empty, SimpleQueue
+from typing import BinaryIO, NamedTuple
 
 import cv2
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.cameras import Frame, Frames, camera_frames, camera_name, is_camera, newest, open_camera
 from bindweed_cli.imaging.images import Image, resize, size_of
 from bindweed_cli.imaging.photo_files import Size
-
-__all__ = ["VIDEO_SUFFIXES", "Frame", "Video", "VideoFile", "is_camera", "is_video"]
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".mts")
 _SILENCE_S = 0.5
 _USUAL_RATE = 30.0
 _MAX_BAD_FRAMES = 1000
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_FIRST_FRAME_S = 10.0
+_CAMERA = re.compile(r"\d{1,2}|/dev/(video\d+|v4l/.+)|(rtsps?|https?|udp)://.+")
+_PIPELINE = re.compile(r"\s*\w+(src|bin3?)\b[^!]*!")
+_CLOCK_TOLERANCE = 1.001
+
+
+class Frame(NamedTuple):
+    number: int  # from 0; a camera's dropped frames leave gaps
+    time_s: float  # since the first frame
+    pixels: Image
+    arrived: float  # by time.perf_counter; for a frame that was held up, when it should have
+
+
+Frames = Generator[Frame, None, None]
 
 
 def is_video(source: str) -> bool:
@@ -32,8 +46,8 @@ def is_video(source: str) -> bool:
 class Video:
     def __init__(self, source: str) -> None:
         self.is_live = is_camera(source)
-        self.name = camera_name(source) if self.is_live else source
-        self._capture = open_camera(source) if self.is_live else _open_file(source)
+        self.name = _camera_name(source) if self.is_live else source
+        self._capture = _open_camera(source) if self.is_live else _open_file(source)
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
 
@@ -104,7 +118,7 @@ class VideoFile(AbstractContextManager["VideoFile"]):
         self._writer.write(resize(pixels, self._size))
         self._frames += 1
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         if not self._writer.isOpened():
             return
         self._writer.release()
@@ -118,9 +132,6 @@ class VideoFile(AbstractContextManager["VideoFile"]):
     def _failure(self, advice: str) -> BindweedError:
         self._path.unlink(missing_ok=True)
         return BindweedError(f"Cannot write the video {self._path.name}. {advice}")
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 @contextmanager
@@ -168,3 +179,93 @@ def _last_box_end(file: BinaryIO, length: int) -> int:
             return length
         end += size
     return end
+
+
+def is_camera(source: str) -> bool:
+    if source.isdecimal() and os.path.exists(source):
+        return False
+    return bool(_CAMERA.fullmatch(source)) or _is_pipeline(source)
+
+
+def _is_pipeline(source: str) -> bool:
+    return bool(_PIPELINE.match(source)) and not os.path.exists(source)
+
+
+def _camera_name(source: str) -> str:
+    """Name a camera without its password."""
+    if _is_pipeline(source):
+        return source.replace("!", " ").split()[0]
+    return re.sub(r"(?<=://)[^/]*@|(?<=\w)\?.*", "", source)
+
+
+def _open_camera(source: str) -> cv2.VideoCapture:
+    if not _is_pipeline(source):
+        capture = cv2.VideoCapture(int(source)) if source.isdecimal() else cv2.VideoCapture(source)
+        advice = "Check that it is connected, and free."
+    elif cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+        capture = cv2.VideoCapture(source, cv2.CAP_GSTREAMER)
+        advice = "Its pipeline must end in `videoconvert ! video/x-raw,format=BGR ! appsink`."
+    else:
+        raise BindweedError(
+            "This OpenCV has no GStreamer, as none from pip has. Use the board's own build: see docs/install.md."
+        )
+    if not capture.isOpened():
+        raise BindweedError(f"Cannot open camera {_camera_name(source)}. {advice}")
+    return capture
+
+
+def camera_frames(capture: cv2.VideoCapture, name: str) -> Frames:
+    """Yield every frame. Each is timed by the camera's own stamp, where it has one, however late it arrives."""
+    # FFmpeg makes up stamps for a web camera's stream of JPEGs.
+    has_clock = not (name.startswith("http") and capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG"))
+    number, start, arrived, stamp = 0, 0.0, 0.0, 0.0
+    try:
+        while True:
+            works, pixels = capture.read()
+            now = time.perf_counter()
+            if not works:
+                raise _lost(name)
+            earlier, stamp = stamp, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            is_stamped = has_clock and number and stamp > earlier
+            arrived = min(now, arrived + (stamp - earlier) * _CLOCK_TOLERANCE) if is_stamped else now
+            start = start or arrived
+            yield Frame(number, arrived - start, pixels, arrived)
+            number += 1
+    finally:
+        capture.release()
+
+
+def newest(frames: Frames, name: str, patience_s: float) -> Frames:
+    """Read on in a thread, and yield the newest frame whenever one is asked for."""
+    waiting: SimpleQueue[Frame | Exception | None] = SimpleQueue()  # at most one frame, and then the ending
+    finished = threading.Event()
+
+    def read_on() -> None:
+        try:
+            with closing(frames):
+                for frame in takewhile(lambda _: not finished.is_set(), frames):
+                    with suppress(Empty):
+                        waiting.get_nowait()
+                    waiting.put(frame)
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    reader = threading.Thread(target=read_on, daemon=True)
+    reader.start()
+    try:
+        item = waiting.get(timeout=_FIRST_FRAME_S)
+        while isinstance(item, Frame):
+            yield item
+            item = waiting.get(timeout=patience_s)
+        if item:
+            raise item
+    except Empty:
+        raise _lost(name) from None
+    finally:
+        finished.set()
+        reader.join(0.5)  # Python can abort if it exits while a thread is inside OpenCV
+
+
+def _lost(name: str) -> BindweedError:
+    return BindweedError(f"Lost camera {name}: it sends no frames.")

@@ -12,14 +12,12 @@ import numpy as np
 
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.imaging.cameras import Frame
 from bindweed_cli.imaging.drawing import annotate
 from bindweed_cli.imaging.images import Image, resize, shrunk, size_of
-from bindweed_cli.imaging.video import VideoFile
+from bindweed_cli.imaging.video import Frame, VideoFile
 from bindweed_cli.spray.boom import AHEAD, RIGHT
 from bindweed_cli.spray.planner import Plan
-from bindweed_cli.spray.sprayer import Sprayer
-from bindweed_cli.spray.valves import Event
+from bindweed_cli.spray.sprayer import Event, Sprayer
 
 _LONGEST_SIDE = 960
 _MAX_QUEUED = 4

@@ -10,14 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 
-from bindweed_cli.imaging.cameras import Frame
+from bindweed_cli.imaging.video import Frame
 from bindweed_cli.spray import signals
 from bindweed_cli.spray.boom import Fault, Travel
-from bindweed_cli.spray.drivers import Driver
-from bindweed_cli.spray.odometers import Odometer
+from bindweed_cli.spray.hardware import Driver, Odometer
 from bindweed_cli.spray.planner import Plan
-from bindweed_cli.spray.sprayer import Sprayer
-from bindweed_cli.spray.valves import Event, in_order
+from bindweed_cli.spray.sprayer import Event, Sprayer, in_order
 
 Report = Callable[[Event], None]
 Watch = Callable[[Frame, Plan | None], None]

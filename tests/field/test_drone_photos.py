@@ -91,14 +91,14 @@ def test_a_small_tilt_moves_the_ground_that_is_seen(pitch, roll):
         ({"RelativeAltitude": None}, "Give --height.$"),
         ({"GimbalYawDegree": None}, "Give --heading.$"),
         ({"RelativeAltitude": -1, "GimbalYawDegree": 0, "GimbalPitchDegree": 0}, "Give --height and --heading"),
-        ({"RelativeAltitude": None, "camera": {Base.FocalLengthIn35mmFilm: 0}}, "field of view, nor its height"),
+        ({"RelativeAltitude": None, "camera": {Base.FocalLengthIn35mmFilm: 0}}, "not record its field of view"),
         ({"GimbalPitchDegree": -45}, "45 degrees away"),
         ({"GimbalPitchDegree": 0}, "90 degrees away"),
         ({"orientation": 3}, "is turned"),
         ({"camera": {Base.DigitalZoomRatio: 2.0}}, "digital zoom"),
         ({"camera": {Base.ExifImageWidth: 120, Base.ExifImageHeight: 90}}, "cropped"),
-        ({"camera": {Base.FocalPlaneXResolution: 240 / 9, **SENSOR}}, "field of view of 53 or 28 degrees"),
-        ({"camera": {Base.FocalLengthIn35mmFilm: 0, Base.FocalPlaneXResolution: 60.0, **SENSOR}}, "2 mm wide"),
+        ({"camera": {Base.FocalPlaneXResolution: 240 / 9, **SENSOR}}, "contradict each other"),
+        ({"camera": {Base.FocalLengthIn35mmFilm: 0, Base.FocalPlaneXResolution: 60.0, **SENSOR}}, "contradict"),
     ],
 )
 def test_a_photo_that_cannot_be_placed_is_refused_with_the_cause(tags, message):

@@ -8,8 +8,7 @@ from draw_scenes import draw_scene
 from field_samples import UTM, WEEDS, assert_at_pixels, geotiff, ground, plants, survey_call
 
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.field.jpeg_tiles import has_jpeg_tiles
-from bindweed_cli.field.mosaics import open_mosaic
+from bindweed_cli.field.mosaics import has_jpeg_tiles, open_mosaic
 
 SCENE = draw_scene(np.random.default_rng(1), 256, 192)[0][..., ::-1]
 WHOLE = (0, 0, 320, 192), (320, 192)

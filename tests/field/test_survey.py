@@ -30,7 +30,7 @@ from bindweed_cli import Boxes, load
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.tiling import Tiling
-from bindweed_cli.field.tile_results import TileSurveyor
+from bindweed_cli.field.results import TileSurveyor
 from bindweed_cli.model.suppression import best_class_only
 
 

@@ -12,8 +12,7 @@ from passes import GROUND, write_video
 from samples import write
 
 from bindweed_cli import BindweedError
-from bindweed_cli.imaging import cameras
-from bindweed_cli.imaging.video import Video, VideoFile, is_camera
+from bindweed_cli.imaging.video import Video, VideoFile, camera_frames, is_camera
 
 PICTURES = ("-f", "lavfi", "-i", "testsrc=duration=4:size=96x64:rate=10")
 PIPELINE = "rtspsrc user-pw=secret ! decodebin ! videoconvert ! appsink"
@@ -106,8 +105,8 @@ def times_of(monkeypatch, name, codec, stamps, arrivals):
     left, clock = iter(stamps * 1000), iter(100 + arrivals)
     camera = SimpleNamespace(read=lambda: (True, None), release=lambda: None)
     camera.get = lambda key: cv2.VideoWriter.fourcc(*codec) if key == cv2.CAP_PROP_FOURCC else next(left)
-    monkeypatch.setattr(cameras, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    frames = cameras.camera_frames(camera, name)
+    monkeypatch.setattr("bindweed_cli.imaging.video.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    frames = camera_frames(camera, name)
     return [next(frames).time_s for _ in stamps]
 
 

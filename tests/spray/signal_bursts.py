@@ -17,10 +17,10 @@ from passes import GROUND, NAMES
 
 from bindweed_cli import Boom, Boxes
 from bindweed_cli.commands import spray
-from bindweed_cli.imaging.cameras import Frame
+from bindweed_cli.imaging.video import Frame
 from bindweed_cli.model.record import Record
 from bindweed_cli.spray import planner, signals
-from bindweed_cli.spray.drivers import GpioValves
+from bindweed_cli.spray.hardware import GpioValves
 
 SIGNALS = "INT TERM HUP QUIT TSTP TTOU USR1 USR2 ALRM XCPU ABRT PROF"
 NUMBERS = [getattr(signal, f"SIG{name}") for name in SIGNALS.split()]

@@ -12,7 +12,7 @@ from passes import GROUND, NAMES, write_video
 from samples import ROOT
 
 from bindweed_cli import Boom, Boxes, Sprayer
-from bindweed_cli.imaging.cameras import Frame
+from bindweed_cli.imaging.video import Frame
 from bindweed_cli.spray import planner
 from bindweed_cli.spray.running import run_live
 
@@ -80,12 +80,12 @@ def test_a_signal_closes_an_open_valve_while_the_detector_hangs(number):
     program = """
 import itertools, signal, time, bindweed_cli as b
 from bindweed_cli.commands.main import main
-from bindweed_cli.spray import drivers, planner, running
+from bindweed_cli.spray import hardware, planner, running
 for name in "SIGHUP", "SIGTSTP":
     signal.signal(getattr(signal, name), signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 planner._MIN_TIMEOUT_S = planner._MAX_TIMEOUT_S = 60
-drivers._BOOT_S = 0
+hardware._BOOT_S = 0
 calls = itertools.count()
 b.Detector.__call__ = lambda *_, **__: time.sleep(60 * next(calls)) or b.Boxes.of([0, 0, 0.1, 1], [1])
 main()

@@ -16,11 +16,10 @@ from passes import BLACK, GROUND, NAMES, view
 from samples import process
 
 from bindweed_cli import BindweedError, Boom, Boxes, Sprayer
-from bindweed_cli.imaging.cameras import Frame
-from bindweed_cli.spray import drivers, odometers, planner, running
+from bindweed_cli.imaging.video import Frame
+from bindweed_cli.spray import hardware, planner, running
 from bindweed_cli.spray.boom import Travel
-from bindweed_cli.spray.drivers import GpioValves, SerialValves
-from bindweed_cli.spray.odometers import Encoder, Receiver, parse_nmea
+from bindweed_cli.spray.hardware import Encoder, GpioValves, Receiver, SerialValves, parse_nmea
 from bindweed_cli.spray.running import run_live
 
 RMC = b"$GPRMC,123519,A,4807.038,N,01131.000,E,022.4,084.4,230394,003.1,W*6A\r\n"
@@ -180,7 +179,7 @@ def test_a_receivers_noise_is_no_travel_but_creeping_is():
     reading, top = Travel(0, 0, 0), 2000
     for number, step in enumerate([0] * 40 + [5] * 10 + [50] * 10, 1):
         speed, top = max(step / 100, rng.uniform(0.2, 0.4) * 0.514), top - step
-        reading = Travel(reading.position + speed / 10, speed, number / 10, odometers._RECEIVER_NOISE_M_PER_S)
+        reading = Travel(reading.position + speed / 10, speed, number / 10, hardware._RECEIVER_NOISE_M_PER_S)
         plan = plans.update(view([], top)[0], number / 10, reading)
         assert plan.travel.position == pytest.approx((2000 - top) / 1000, abs=0.003)
         assert (plan.odometer_zero is None) == (step < 50)  # so valves follow the picture too
@@ -237,14 +236,14 @@ def test_the_reason_why_a_pin_library_failed_is_shown(bindweed, monkeypatch):
 
 def test_a_serial_port_is_silent_while_an_arduino_starts(port, monkeypatch):
     waits = []
-    monkeypatch.setattr(drivers, "time", type("Clock", (), {"sleep": waits.append}))
+    monkeypatch.setattr(hardware, "time", type("Clock", (), {"sleep": waits.append}))
     with closing(SerialValves(port[1])):
         assert sum(waits) >= 2
         assert not select.select([port[0]], [], [], 0)[0]
 
 
 def test_serial_lines_carry_the_state_and_its_xmodem_checksum(port, monkeypatch):
-    monkeypatch.setattr(drivers, "_BOOT_S", 0)
+    monkeypatch.setattr(hardware, "_BOOT_S", 0)
 
     def crc(data):
         value = int.from_bytes(data, "big") << 16
@@ -320,7 +319,7 @@ def test_a_receiver_gives_travel_until_it_loses_its_fix_or_falls_silent(port, en
 @pytest.fixture
 def now(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(odometers, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
+    monkeypatch.setattr(hardware, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
     monkeypatch.setattr("gpiozero.pins.mock.monotonic", lambda: now[0])
     return now
 
