@@ -110,12 +110,15 @@ def read_list(path: Path) -> list[str]:
 def _data_file_index(path: Path) -> Index:
     data = DataFile(path)
     splits: dict[str, list[Path] | BindweedError] = {}
-    for split in ("train", "valid"):
+    keys = {key.lower(): key for key in data.section.options}  # CVAT writes `Train` and `Validation`
+    for word, split in SPLIT_NAMES.items():
         try:
-            if listing := data.file(split):
+            if listing := data.file(keys.get(word, word)):
                 splits[split] = [listing]
         except BindweedError as error:
             splits[split] = error
+    if isinstance(splits.get("test"), BindweedError) or splits.get("test") == splits.get("valid"):
+        splits.pop("test", None)  # exports often name a test split that they do not have
     names = data.file("names")
     declared = Declared(read_names(names), str(names)) if names else Declared()
     return Index(path, splits, declared, partial(data.file, "difficult"))

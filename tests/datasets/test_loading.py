@@ -236,3 +236,13 @@ def test_a_validation_list_that_is_the_training_list_is_no_split():
     photo("a.jpg", label=BOX), write("list.txt", "a.jpg"), write("obj.data", "train=list.txt\nvalid=list.txt")
     assert Reader().train_and_valid(["obj.data"])[1] is None
     assert names_of(load("obj.data")) == names_of(load("obj.data", "valid")) == ["a.jpg"]
+
+
+@pytest.mark.parametrize("keys", [("train", "valid", "test"), ("Train", "Validation", "Test")])
+def test_every_split_of_a_data_file_is_read(keys):
+    for key in keys:
+        photo(f"{key}.jpg", label=BOX), write(f"{key}_list.txt", f"{key}.jpg")
+    write("obj.data", "".join(f"{key} = {key}_list.txt\n" for key in keys))
+    assert list(Reader().splits("obj.data")) == ["train", "valid", "test"]
+    Path(f"{keys[2]}_list.txt").unlink()
+    assert list(Reader().splits("obj.data")) == ["train", "valid"]
