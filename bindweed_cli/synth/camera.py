@@ -76,8 +76,8 @@ def _noisy(image: Image, rng: Generator) -> Image:
     """Add a sensor's noise, in grains of up to three pixels. A bright picture can bear more of it."""
     grain, channels = log_uniform(rng, 1, 3), rng.choice((1, 3, 3))
     deviation = log_uniform(rng, 0.15, 1) * min(14, 2 + cv2.mean(image)[1] / 6)
-    noise = rng.standard_normal((*(int(side / grain) for side in image.shape[:2]), channels), np.float32)
-    noise = cv2.resize(noise * deviation, size_of(image))
+    grains = rng.standard_normal((*(int(side / grain) for side in image.shape[:2]), channels), np.float32)
+    noise = cv2.resize(grains * deviation, size_of(image))
     return cv2.add(image, noise if channels == 3 else cv2.merge([noise] * 3), dtype=cv2.CV_8U)
 
 

@@ -30,7 +30,7 @@ class _Ground(NamedTuple):
     photos: Sequence[int]
 
     def pick(self, rng: Generator, with_mask: bool) -> Scene:
-        return self.originals.scene(int(self.photos[rng.integers(len(self.photos))]), with_mask)
+        return self.originals.scene(self.photos[int(rng.integers(len(self.photos)))], with_mask)
 
 
 class Crops:
