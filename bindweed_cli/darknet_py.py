@@ -36,8 +36,8 @@ def load_network(
     config_file: StrPath, data_file: StrPath, weights: StrPath, batch_size: int = 1
 ) -> tuple[Detector, list[str], Colours]:
     """Return the network, its class names and a colour for each. `batch_size` has no effect."""
-    model = read_model(Path(data_file), Path(config_file), Path(weights))
-    network = open_detector(model, "auto", letterbox=False)  # darknet.py stretches, whatever the cfg says
+    # darknet.py stretches, whatever the cfg says.
+    network = open_detector(read_model(Path(data_file), Path(config_file), Path(weights), letterbox=False), "auto")
     return network, list(network.names), class_colors(network.names)
 
 
@@ -53,8 +53,7 @@ def network_height(net: Detector) -> int:
     return net.record.size[1]
 
 
-def make_image(w: int, h: int, c: int) -> IMAGE:
-    return IMAGE(w, h, c)
+make_image = IMAGE
 
 
 def copy_image_from_bytes(image: IMAGE, data: bytes) -> None:

@@ -1,8 +1,8 @@
 """Darknet's way with a command line: flags anywhere, and commands that bindweed does another way."""
 
 import os
+import re
 from collections.abc import Collection
-from typing import Any
 
 import click
 
@@ -17,6 +17,7 @@ VALUED = (
     "-json_file_output", "-json_port", "-mAP_epochs", "-mjpeg_port", "-num_of_clusters", "-out", "-out_filename",
     "-points", "-prefix", "-s", "-thresh", "-time_limit_sec", "-width",
 )  # fmt: skip
+FLAGS = SWITCHES + VALUED
 
 _IN_PLACE_OF = {
     "classifier classify predict cifar": "It finds boxes, and labels no whole photos: see `bindweed detector --help`.",
@@ -32,7 +33,7 @@ _IN_PLACE_OF = {
 def command_first(arguments: list[str], commands: Collection[str]) -> list[str]:
     """Move the flags of Darknet's that come before a command's name to just after it."""
     index = 0
-    while index < len(arguments) and arguments[index] in (*SWITCHES, *VALUED):
+    while index < len(arguments) and arguments[index] in FLAGS:
         index += 2 if arguments[index] in VALUED else 1
     if index >= len(arguments):
         return arguments
@@ -43,9 +44,16 @@ def command_first(arguments: list[str], commands: Collection[str]) -> list[str]:
     return [name, *arguments[:index], *arguments[index + 1 :]]
 
 
+def refuse_unknown_flags(arguments: list[str]) -> None:
+    """Click would read a misspelt -tresh as -t, and -sav_labels as -s with a value."""
+    for argument in arguments:
+        if re.fullmatch(r"-[a-zA-Z]\w+", argument) and argument not in FLAGS:
+            raise click.NoSuchOption(argument, possibilities=FLAGS)
+
+
 def spelt_out(arguments: list[str]) -> list[str]:
     """Turn `detect CFG WEIGHTS IMAGE`, if it has a flag of Darknet's, into the `detector test` that it stands for."""
-    if arguments[:1] == ["detect"] and set(arguments) & {*SWITCHES, *VALUED}:
+    if arguments[:1] == ["detect"] and set(arguments) & set(FLAGS):
         if not any(argument.lower().endswith(".cfg") for argument in arguments):
             raise click.UsageError("Flags with one dash go with `detect CFG WEIGHTS IMAGE`. See `bindweed detect -h`.")
         return ["detector", "test", os.devnull, "-thresh", "0.24", *arguments[1:]]  # no .data: the cfg leads to names
@@ -60,10 +68,8 @@ def with_other_flags(command: click.Command) -> click.Command:
             notes.warning(f"{param.opts[0]} has no effect on `{command.name}`.")
 
     own = {flag for param in command.params for flag in param.opts}
-    for flag in (*SWITCHES, *VALUED):
+    for flag in FLAGS:
         if flag not in own:
-            # Click would read the misspelt -sav_labels as -s with the value av_labels.
-            kind: dict[str, Any] = {"is_flag": True} if flag in SWITCHES else {"type": int if len(flag) == 2 else str}
-            names = [flag, f"unused_{flag[1:]}"]
-            command.params.append(click.Option(names, hidden=True, expose_value=False, callback=note, **kind))
+            names, is_flag = [flag, f"unused_{flag[1:]}"], flag in SWITCHES
+            command.params.append(click.Option(names, is_flag=is_flag, hidden=True, expose_value=False, callback=note))
     return command

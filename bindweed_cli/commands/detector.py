@@ -4,15 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bindweed_cli.commands import darknet_words, options, streams, window
+from bindweed_cli.commands import darknet_words, options, streams
 from bindweed_cli.commands.console import tell, with_progress
 from bindweed_cli.compat.inputs import open_detector, read_labelled_set, read_model, read_named_network
-from bindweed_cli.core.errors import BindweedError, notes
+from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.data_file import DataFile
@@ -23,6 +24,7 @@ Function = Callable[..., None]
 
 class _Detector(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        darknet_words.refuse_unknown_flags(args)
         return super().parse_args(ctx, darknet_words.command_first(args, self.commands))
 
 
@@ -36,12 +38,18 @@ def command() -> None:
     """
 
 
+def _in_its_place(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
+    if path.suffix in {".data", ".cfg", ".weights"} - {f".{param.name}"}:
+        raise click.BadParameter(f"{path} is not a .{param.name} file. Check the order of the arguments.")
+    return path
+
+
 def _darknet_command(name: str, *files: str) -> Callable[[Function], click.Command]:
     """Declare a command whose first arguments are these files."""
 
     def declare(function: Function) -> click.Command:
         for file in reversed(files):
-            function = click.argument(file, type=options.PATH)(function)
+            function = click.argument(file, type=options.PATH, callback=_in_its_place)(function)
         declared = command.command(name, context_settings={"help_option_names": ["--help"]})(function)
         return darknet_words.with_other_flags(declared)
 
@@ -81,12 +89,11 @@ def test(
     Example:
       bindweed detector test obj.data net.cfg net.weights -ext_output -out result.json < photos.txt
     """
-    from bindweed_cli.compat.photos import PhotoSettings, detect_photos
+    from bindweed_cli.compat.photos import detect_photos
 
-    model = read_model(data, cfg, weights, any_names=True)
-    detector = open_detector(model, device, letterbox=letter_box or None)
+    model = read_model(data, cfg, weights, any_names=True, letterbox=letter_box or None)
     paths, failed = [image] if image else _prompted_paths(), False
-    with closing(detect_photos(detector, model.network, paths, PhotoSettings(**given))) as outcomes:
+    with closing(detect_photos(open_detector(model, device), model.network, paths, **given)) as outcomes:
         for outcome in outcomes:
             if isinstance(outcome, BindweedError):
                 tell(f"Error: {outcome}")
@@ -127,40 +134,26 @@ def demo(
     Example:
       bindweed detector demo obj.data net.cfg net.weights pass.mp4 -dont_show -out_filename result.mp4
     """
-    from bindweed_cli.compat.demo import DemoSettings, detect_frames
+    from bindweed_cli.compat.demo import detect_frames
     from bindweed_cli.imaging.video import Video
 
-    model, source = read_model(data, cfg, weights), Video(video or str(camera))
-    detector = open_detector(model, device, None if source.is_live else 1, letterbox=letter_box or None)
-    is_hidden = given.pop("dont_show") or given["prefix"] or given["benchmark"]
-    settings = DemoSettings(**given, is_shown=not is_hidden and window.open_window())
+    model, source = read_model(data, cfg, weights, letterbox=letter_box or None), Video(video or str(camera))
+    detector = open_detector(model, device, None if source.is_live else 1)
     if source.is_live:
         streams.end_with_reader()
     ending = [KeyboardInterrupt] if source.is_live else []  # which is how a camera's run ends
-    with suppress(*ending), closing(detect_frames(detector, source, settings)) as frames:
-        for text, picture in frames:
+    with suppress(*ending), closing(detect_frames(detector, source, **given)) as texts:
+        for text in texts:
             click.echo(text, nl=False)
-            if settings.is_shown and not window.show(picture):
-                break
 
 
 @_darknet_command("map", "data", "cfg", "weights")
 @click.option("-iou_thresh", type=options.FRACTION, default=0.5)
 @click.option("-points", type=click.IntRange(0, 10_001), default=0, help="Recall levels; 0 is the whole curve.")
 @click.option("-thresh", type=options.FRACTION, default=0.25, help="For the counts of true and false detections.")
-@click.option("-letter_box", is_flag=True, hidden=True)
 @_device
-def map_(
-    data: Path,
-    cfg: Path,
-    weights: Path,
-    iou_thresh: float,
-    points: int,
-    thresh: float,
-    letter_box: bool,
-    device: Device,
-) -> None:
-    """Score the model on the `valid` list.
+def map_(data: Path, cfg: Path, weights: Path, iou_thresh: float, points: int, thresh: float, device: Device) -> None:
+    """Score the model on the `valid` list. As in Darknet, only the cfg can ask for a letter box.
 
     \b
     Example:
@@ -170,8 +163,6 @@ def map_(
     from bindweed_cli.scoring.darknet_report import map_report
 
     model = read_model(data, cfg, weights)
-    if letter_box and not model.record.letterbox:
-        notes.warning("As in Darknet, map ignores -letter_box. Put letter_box=1 in the cfg.")
     dataset = read_labelled_set(data, "valid", model.record.names)
     scores = score_model(model.to_onnx(), dataset, device, "darknet", iou_thresh, points)
     click.echo(map_report(scores, thresh), nl=False)
@@ -187,14 +178,12 @@ def valid(data: Path, cfg: Path, weights: Path, out: str | None, device: Device)
     Example:
       bindweed detector valid coco.data yolov4.cfg yolov4.weights
     """
-    from bindweed_cli.compat.submission import Submission
+    from bindweed_cli.compat.submission import write_submission
 
     model = read_model(data, cfg, weights)
-    submission = Submission(DataFile(data), model.record.names, out)
-    count = len(submission.photos)
-    detector, start = open_detector(model, device, threads_for(count)), time.monotonic()
+    detector, start = open_detector(model, device, threads=1), time.monotonic()
     click.echo(reports.head_lines(model.network), nl=False)
-    submission.write(list(with_progress(submission.detect(detector), count, "Detecting")))
+    write_submission(detector, DataFile(data), out, partial(with_progress, label="Detecting"))
     tell(f"Total Detection Time: {time.monotonic() - start:f} Seconds")
 
 
@@ -209,10 +198,9 @@ def recall(data: Path, cfg: Path, weights: Path, device: Device) -> None:
     """
     from bindweed_cli.compat.recall import running_recall
 
-    model = read_model(data, cfg, weights, any_names=True)
+    model = read_model(data, cfg, weights, any_names=True, letterbox=False)
     dataset = read_labelled_set(data, "valid", model.record.names)
-    detector = open_detector(model, device, threads_for(len(dataset.photos)), letterbox=False)
-    for line in running_recall(detector, dataset):
+    for line in running_recall(open_detector(model, device, threads_for(len(dataset.photos))), dataset):
         tell(line)
 
 
@@ -257,7 +245,4 @@ def train(data: Path, cfg: Path, weights: Path | None, with_map: bool, thresh: f
     dataset = read_labelled_set(data, "train", names, clip=True)
     valid = read_labelled_set(data, "valid", names) if with_map else None
     for event in DarknetRun(network, DataFile(data), dataset, valid, weights, **schedule).events():
-        if isinstance(event, str):
-            click.echo(event)
-        else:
-            click.echo(map_report(event, thresh), nl=False)
+        click.echo(f"{event}\n" if isinstance(event, str) else map_report(event, thresh), nl=False)

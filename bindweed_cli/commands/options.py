@@ -27,26 +27,19 @@ FRACTION = Number(0, 1)
 ABOVE_ZERO = Number(0, min_open=True)
 
 
-def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) <= limits.NETWORK_SIDE for side in sides):
-        raise click.BadParameter(f"give a side such as 608, or WIDTHxHEIGHT, up to {limits.NETWORK_SIDE}.")
-    return int(sides[0]), int(sides[-1])
-
-
-def _parse_network_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    size = _parse_size(ctx, param, text)
-    if size and (size[0] % 32 or size[1] % 32):
-        raise click.BadParameter(f"sides must be multiples of 32, such as {max(1, round(size[0] / 32)) * 32}.")
-    return size
-
-
 def size(help: str, default: str | None = None, *, network: bool = True) -> Callable[[Any], Any]:
-    return click.option(
-        "--size", default=default, metavar="N|WxH", callback=_parse_network_size if network else _parse_size, help=help
-    )
+    def parse(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+        if text is None:
+            return None
+        sides = text.lower().split("x")
+        if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) <= limits.NETWORK_SIDE for side in sides):
+            raise click.BadParameter(f"give a side such as 608, or WIDTHxHEIGHT, up to {limits.NETWORK_SIDE}.")
+        width, height = int(sides[0]), int(sides[-1])
+        if network and (width % 32 or height % 32):
+            raise click.BadParameter(f"sides must be multiples of 32, such as {max(1, round(width / 32)) * 32}.")
+        return width, height
+
+    return click.option("--size", default=default, metavar="N|WxH", callback=parse, help=help)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document in place of the table.")

@@ -23,33 +23,28 @@ def read_named_network(data: Path, cfg: Path, *, any_names: bool = False) -> tup
     network = read_network(cfg)
     network.require_heads()
     names_file = DataFile(data).file("names") or names_file_of(cfg, network.classes)
-    if any_names and names_file:
-        return network, _cut_or_filled_names(network, names_file)
-    return network, class_names(network, names_file)
+    if not (any_names and names_file):
+        return network, class_names(network, names_file)
+    names = read_given_names(names_file)
+    if len(names) != network.classes:
+        notes.warning(f"{names_file} names {len(names)} classes, but {cfg} has {network.classes}.")
+    return network, names[: network.classes] + numbered(network.classes)[len(names) :]
 
 
-def read_model(data: Path, cfg: Path, weights: Path, *, any_names: bool = False) -> DarknetModel:
-    """Read a model that sees Darknet's pixels."""
+def read_model(
+    data: Path, cfg: Path, weights: Path, *, any_names: bool = False, letterbox: bool | None = None
+) -> DarknetModel:
+    """Read a model that sees Darknet's pixels. `letterbox` overrules the cfg."""
     network, names = read_named_network(data, cfg, any_names=any_names)
-    return DarknetModel(network, read_weights(weights, network), Record.of(network, names)).as_darknet_runs_it()
+    letterbox = network.letterbox if letterbox is None else letterbox
+    record = replace(Record.of(network, names), family="darknet", letterbox=letterbox)
+    return DarknetModel(network, read_weights(weights, network), record)
 
 
-def open_detector(
-    model: DarknetModel, device: Device, threads: int | None = None, *, letterbox: bool | None = None
-) -> Detector:
-    """`letterbox` overrules the cfg."""
-    if letterbox is not None:
-        model = replace(model, record=replace(model.record, letterbox=letterbox))
+def open_detector(model: DarknetModel, device: Device, threads: int | None = None) -> Detector:
     return Detector(model.to_onnx(), model.network.source, device, threads)
 
 
 def read_labelled_set(data: Path, split: str, names: Names, *, clip: bool = False) -> Dataset:
     """Read a list's photos and labels. As in Darknet, a label's number is its class, whatever the names are."""
     return replace(READER, names=names, clip=clip).load([data], split).with_pixels()
-
-
-def _cut_or_filled_names(network: Network, path: Path) -> Names:
-    given = read_given_names(path)
-    if len(given) != network.classes:
-        notes.warning(f"{path} names {len(given)} classes, but {network.source} has {network.classes}.")
-    return given[: network.classes] + numbered(network.classes)[len(given) :]

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,48 +13,47 @@ from bindweed_cli.core.files import write_whole
 from bindweed_cli.core.outputs import OutputFile, side_picture
 from bindweed_cli.darknet import reports
 from bindweed_cli.darknet.network import Network
-from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.datasets.formats.yolo import darknet_label_path
+from bindweed_cli.datasets.label_text import format_labels
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.imaging.drawing import annotate, encode_annotated
 from bindweed_cli.imaging.images import read_photo, size_of
 from bindweed_cli.scoring.scores import SCORE_FLOOR
 
 
-@dataclass(frozen=True)
-class PhotoSettings:
-    thresh: float
-    ext_output: bool
-    out: Path | None
-    save_labels: bool
-
-
 def detect_photos(
-    detector: Detector, network: Network, paths: Iterable[str], settings: PhotoSettings
+    detector: Detector,
+    network: Network,
+    paths: Iterable[str],
+    *,
+    thresh: float,
+    ext_output: bool,
+    out: Path | None,
+    save_labels: bool,
 ) -> Generator[str | BindweedError, None, None]:
     """Yield each photo's text, or its error. The JSON file is written at the end, or when the run is stopped."""
-    names, frames = detector.names, []
+    names, heading, frames = detector.names, reports.head_lines(network), []
     picture = side_picture("predictions.jpg", "test")
-    out = OutputFile(settings.out, "test") if settings.out else None
+    json_file = OutputFile(out, "test") if out else None
     try:
         for number, path in enumerate(paths, 1):
             try:
                 pixels = read_photo(path)
                 start = time.perf_counter()
-                boxes = reports.shown(detector(pixels, settings.thresh), names)
-                heading = reports.photo_heading(network, path, 1000 * (time.perf_counter() - start))
-                yield heading + reports.text_lines(boxes, names, size_of(pixels), with_boxes=settings.ext_output)
+                boxes = reports.shown(detector(pixels, thresh), names)
+                timing = f"{path}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.\n"
+                yield heading + timing + reports.text_lines(boxes, names, size_of(pixels), with_boxes=ext_output)
                 if out:
                     frames.append(reports.json_frame(number, path, boxes[boxes.scores > SCORE_FLOOR], names))
                 if picture:
                     picture.write(encode_annotated(annotate(pixels, boxes, names)))
-                if settings.save_labels:
+                if save_labels:
                     _save_labels(path, boxes)
             except BindweedError as error:
                 yield error
     finally:
-        if out and frames:
-            out.write(reports.JSON_START + reports.JSON_BETWEEN.join(frames) + reports.JSON_END)
+        if json_file and frames:
+            json_file.write(reports.JSON_START + reports.JSON_BETWEEN.join(frames) + reports.JSON_END)
 
 
 def _save_labels(photo: str, boxes: Boxes) -> None:

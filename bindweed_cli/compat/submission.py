@@ -4,15 +4,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.names import Names
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.darknet.data_file import DataFile
@@ -29,58 +29,47 @@ _COCO_NUMBER = re.compile(r"(?:COCO_\w+_)?([0-9]+)")
 Found = tuple[Size, Boxes]
 
 
-class Submission:
-    """Checks the `.data` file and the way to the results first. `detect` and then `write` do the work."""
-
-    def __init__(self, data: DataFile, names: Names, out: str | None) -> None:
-        listing = data.file("valid")
-        if listing is None:
-            raise data.section.error("valid", "this needs valid=, the list of photos to detect in.")
-        self.photos = read_list(listing)
-        if not self.photos:
-            raise BindweedError(f"{listing} lists no photos.")
-        self._form = data.section.word("eval", "voc")
-        self._check_form(data, names)
-        self._ids = [Path(photo).stem for photo in self.photos]
-        if self._form == "coco":
-            self._ids = [_coco_id(stem) for stem in self._ids]
-            self.files = [f"{out or 'coco_results'}.json"]
-        else:
-            self.files = [(out or "comp4_det_test_") + re.sub(r"[/\\]", "_", name) + ".txt" for name in names]
-        _check_distinct(self._ids, f"{listing}: results name a photo by its stem, and several photos are")
-        _check_distinct(self.files, "Each class needs a name of its own, but several would be written to")
-        self.folder = OutputFolder(data.written("results") or "results", "valid")
-        self.folder.claim(self.files)
-
-    def _check_form(self, data: DataFile, names: Names) -> None:
-        if self._form in ("bdd", "imagenet", "kitti"):
-            raise data.section.error("eval", f"eval={self._form} is not supported. Use eval=voc or eval=coco.")
-        if self._form == "coco" and len(names) > len(_COCO_CATEGORIES):
+def write_submission(
+    detector: Detector, data: DataFile, out: str | None, progress: Callable[[Iterable[Found], int], Iterable[Found]]
+) -> None:
+    """Check the `.data` file and the way to the results, and only then detect."""
+    listing, form, names = data.file("valid"), data.section.word("eval", "voc"), detector.names
+    photos = read_list(listing) if listing else []
+    if not photos:
+        raise data.section.error("valid", "this needs valid=, a list of the photos to detect in.")
+    if form in ("bdd", "imagenet", "kitti"):
+        raise data.section.error("eval", f"eval={form} is not supported. Use eval=voc or eval=coco.")
+    ids = [Path(photo).stem for photo in photos]
+    files = [(out or "comp4_det_test_") + re.sub(r"[/\\]", "_", name) + ".txt" for name in names]
+    if form == "coco":
+        if len(names) > len(_COCO_CATEGORIES):
             raise data.section.error("eval", f"COCO has ids for 80 classes, not {len(names)}. Use eval=voc.")
+        ids, files = list(map(_coco_id, ids)), [f"{out or 'coco_results'}.json"]
+    _check_distinct(ids, f"{listing}: results name a photo by its stem, and several photos are")
+    _check_distinct(files, "Each class needs a name of its own, but several would be written to")
+    folder = OutputFolder(data.written("results") or "results", "valid")
+    folder.claim(files)
 
-    def detect(self, detector: Detector) -> Iterator[Found]:
-        def detect_photo(path: str) -> Found:
-            pixels = read_photo(path)
-            size, candidates = size_of(pixels), detector.candidates(pixels, _THRESHOLD)
-            # Here alone, Darknet measures the distance between two boxes' centres in pixels.
-            in_pixels = replace(candidates, xyxy=candidates.pixels(*size))
-            kept = suppress(in_pixels, detector.record.nms_beta, _OVERLAP_LIMIT)
-            return size, replace(kept, xyxy=kept.xyxy / (size * 2))
+    found = progress(in_streams(partial(_detect, detector), photos), len(photos))
+    results = [(photo_id, *one) for photo_id, one in zip(ids, found, strict=True)]
+    if form == "coco":
+        entries = ",\n".join(entry for result in results for entry in _coco_entries(*result))
+        folder.write(files[0], f"[\n{entries}\n]\n")
+        return
+    lines: list[list[str]] = [[] for _ in files]
+    for result in results:
+        for class_id, line in _voc_lines(*result):
+            lines[class_id].append(line)
+    for file, own in zip(files, lines, strict=True):
+        folder.write(file, os.fsencode("".join(own)))
 
-        return in_streams(detect_photo, self.photos)
 
-    def write(self, found: Sequence[Found]) -> None:
-        photos = [(photo_id, *one) for photo_id, one in zip(self._ids, found, strict=True)]
-        if self._form == "coco":
-            entries = ",\n".join(entry for photo in photos for entry in _coco_entries(*photo))
-            self.folder.write(self.files[0], f"[\n{entries}\n]\n")
-            return
-        lines: list[list[str]] = [[] for _ in self.files]
-        for photo in photos:
-            for class_id, line in _voc_lines(*photo):
-                lines[class_id].append(line)
-        for file, own in zip(self.files, lines, strict=True):
-            self.folder.write(file, os.fsencode("".join(own)))
+def _detect(detector: Detector, path: str) -> Found:
+    pixels = read_photo(path)
+    size, candidates = size_of(pixels), detector.candidates(pixels, _THRESHOLD)
+    # Here alone, Darknet measures the distance between two boxes' centres in pixels.
+    kept = suppress(replace(candidates, xyxy=candidates.pixels(*size)), detector.record.nms_beta, _OVERLAP_LIMIT)
+    return size, replace(kept, xyxy=kept.xyxy / (size * 2))
 
 
 def _voc_lines(stem: str, size: Size, boxes: Boxes) -> Iterator[tuple[int, str]]:

@@ -24,7 +24,7 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
     try:
         size = os.fstat(descriptor).st_size
         if size > limit:
-            raise BindweedError(f"{path} has {size:,} bytes; the limit for its kind is {limit:,}.")
+            raise BindweedError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}.")
         return os.read(descriptor, size)
     except OSError as error:
         raise BindweedError(f"{path}: {error.strerror}.") from None

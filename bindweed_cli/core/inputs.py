@@ -1,10 +1,11 @@
 """The files of an input folder, without what bindweed wrote into it."""
 
 import os
+from pathlib import Path
 
 from bindweed_cli.core.errors import notes, some_of
 from bindweed_cli.core.files import StrPath, walk
-from bindweed_cli.core.outputs import written_files
+from bindweed_cli.core.ledger import Ledger
 
 _LEDGER = ".bindweed-"
 _LIKE_INPUT = (".jpg", ".png", ".tif", ".txt", ".xml", ".json")
@@ -22,7 +23,7 @@ def input_files(folder: StrPath) -> list[str]:
     for ledger in hidden:
         home = os.path.dirname(ledger)
         if os.sep in ledger[start:] and not ledger.endswith(".part"):
-            written = {os.path.join(home, *name.split("/")) for name in written_files(ledger)}
+            written = {os.path.join(home, *name.split("/")) for name in Ledger(Path(ledger)).names()}
             results |= written
             if any(path.endswith(_LIKE_INPUT) for path in written):
                 folders[home] = None

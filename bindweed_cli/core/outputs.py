@@ -1,7 +1,6 @@
 """The guard against overwriting: a command replaces only what it wrote itself."""
 
 import os
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -60,7 +59,10 @@ class OutputFolder:
         if self.path.exists():
             for name in names:
                 if not self.owns(name) and os.path.lexists(os.path.join(self.path, name)):
-                    raise _in_the_way(self.path / name)
+                    raise BindweedError(
+                        f"{self.path / name} exists and is not this command's earlier output. "
+                        "Move it, or write elsewhere."
+                    )
 
     def remove(self, name: str) -> None:
         """Delete a result, if it is one."""
@@ -93,6 +95,8 @@ class OutputFolder:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """Give a folder to libraries that write their own files. What it holds at the end becomes results."""
+        import tempfile  # `detect` never waits for it
+
         self.hold()
         with tempfile.TemporaryDirectory(prefix=".bindweed-", dir=self.path) as folder:
             yield Path(folder)
@@ -102,8 +106,6 @@ class OutputFolder:
                 self._enter(name, _file_checksum(path), "")
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 path.replace(self.path / name)
-
-    drafts = staging
 
     def _enter(self, name: str, checksum: int, source: str) -> None:
         """Record a file before it appears: after a kill, every file that exists is in the ledger."""
@@ -143,11 +145,6 @@ class OutputFile:
             yield folder / self.path.name
 
 
-def written_files(ledger: StrPath) -> set[str]:
-    """Name what a `.bindweed-COMMAND` ledger lists, whether or not it is still there."""
-    return set(Ledger(Path(ledger)).names())
-
-
 def _text_checksum(text: str) -> int:
     return zlib.crc32(os.fsencode(text))
 
@@ -158,7 +155,3 @@ def _file_checksum(path: StrPath) -> int:
         for block in iter(lambda: file.read(2**16), b""):
             checksum = zlib.crc32(block, checksum)
     return checksum
-
-
-def _in_the_way(path: StrPath) -> BindweedError:
-    return BindweedError(f"{path} exists and is not this command's earlier output. Move it, or write elsewhere.")

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.core.files import StrPath, read_bytes
 
 _TRAILING_COMMENT = re.compile(r"(#|;|//).*")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
@@ -70,11 +68,6 @@ class Section:
 
     def switch(self, key: str, default: bool = False) -> bool:
         return self.number(key, default) != 0
-
-
-def read_cfg_text(path: StrPath) -> str:
-    """Read a cfg so that `encode_cfg` gives back its bytes, whatever its comments are in."""
-    return read_bytes(path, limits.SETTINGS_BYTES).decode(errors="surrogateescape")
 
 
 def encode_cfg(text: str) -> bytes:

@@ -71,12 +71,10 @@ class MaxPool(Layer):
         return self.size**2 * self.shape.values
 
 
-@dataclass(frozen=True)
 class AveragePool(Layer):
     pass
 
 
-@dataclass(frozen=True)
 class Softmax(Layer):
     pass
 

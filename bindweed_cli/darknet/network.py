@@ -7,9 +7,8 @@ from functools import cached_property
 
 from bindweed_cli.core import limits
 from bindweed_cli.core.errors import BindweedError, notes
-from bindweed_cli.core.files import StrPath
-from bindweed_cli.darknet.cfg import Section, parse_sections, read_cfg_text
-from bindweed_cli.darknet.earlier import Earlier
+from bindweed_cli.core.files import StrPath, read_bytes
+from bindweed_cli.darknet.cfg import Section, parse_sections
 from bindweed_cli.darknet.layer_rules import SHORT_NAMES, build_layer
 from bindweed_cli.darknet.layers import INPUT, Convolution, Head, Layer, MaxPool, Reorg, Shape, Upsample
 
@@ -27,6 +26,14 @@ class Network:
         return self.input if index == INPUT else self.layers[index].shape
 
     @property
+    def last(self) -> int:
+        return len(self.layers) - 1
+
+    @property
+    def last_shape(self) -> Shape:
+        return self.shape(self.last)
+
+    @property
     def convolutions(self) -> dict[int, Convolution]:
         return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, Convolution)}
 
@@ -37,7 +44,7 @@ class Network:
     @property
     def outputs(self) -> list[int]:
         """The heads' layer numbers or, for a classifier, the last layer's."""
-        return list(self.heads) or [len(self.layers) - 1]
+        return list(self.heads) or [self.last]
 
     @cached_property
     def mask_layer(self) -> int | None:
@@ -63,7 +70,7 @@ class Network:
     @property
     def classes(self) -> int:
         heads = list(self.heads.values())
-        return heads[-1].classes if heads else self.layers[-1].shape.channels
+        return heads[-1].classes if heads else self.last_shape.channels
 
     @property
     def letterbox(self) -> bool:
@@ -72,6 +79,10 @@ class Network:
     @property
     def bflops(self) -> float:
         return sum(layer.flops for layer in self.layers) / 1e9
+
+    @property
+    def stored_values(self) -> int:
+        return sum(layer.stored_values for layer in self.convolutions.values())
 
     @property
     def stride(self) -> int:
@@ -94,7 +105,8 @@ class Network:
 
 
 def read_network(path: StrPath) -> Network:
-    return parse_network(read_cfg_text(path), str(path))
+    """`encode_cfg` gives the file's bytes back from the network's text, whatever its comments are encoded in."""
+    return parse_network(read_bytes(path, limits.SETTINGS_BYTES).decode(errors="surrogateescape"), str(path))
 
 
 def parse_network(text: str, source: str = "cfg") -> Network:
@@ -110,18 +122,16 @@ def parse_network(text: str, source: str = "cfg") -> Network:
         if key not in net.options:
             raise net.error(None, f"[net] needs {key}=.")
     shape = Shape(*(net.integer(key, 0, most=limits.NETWORK_SIDE) for key in Shape._fields))
-    earlier = Earlier(shape, [], [])
+    network = Network(text, source, net, shape, [], [])
     for section in layer_sections:
-        earlier.layers.append(build_layer(section, earlier))
-        earlier.sections.append(section)
-    network = Network(text, source, net, shape, earlier.layers, earlier.sections)
+        network.layers.append(build_layer(section, network))
+        network.sections.append(section)
     _check_whole(network)
     return network
 
 
 def _check_whole(network: Network) -> None:
-    stored = sum(layer.stored_values for layer in network.convolutions.values())
-    if stored > limits.PARAMETERS:
+    if (stored := network.stored_values) > limits.PARAMETERS:
         raise BindweedError(f"{network.source} has {stored:,} parameters; the limit is {limits.PARAMETERS:,}.")
     for index, (layer, section) in enumerate(zip(network.layers, network.sections, strict=True)):
         if isinstance(layer, Head) and layer.classes != network.classes:

@@ -38,10 +38,6 @@ def head_lines(network: "Network") -> str:
     return "".join(f" Detection layer: {index} - type = {number} \n" for index, number in types.items())
 
 
-def photo_heading(network: "Network", path: str, milliseconds: float) -> str:
-    return f"{head_lines(network)}{path}: Predicted in {milliseconds:f} milli-seconds.\n"
-
-
 def text_lines(boxes: Boxes, names: Names, size: Size, *, with_boxes: bool) -> str:
     """Return `detector test`'s lines: by left edge, and a box's best class first."""
     boxes = boxes[np.lexsort((-boxes.scores, boxes.xyxy[:, 0]))]

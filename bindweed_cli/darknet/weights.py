@@ -53,8 +53,7 @@ def _header_layout(version: Version) -> str:
 
 
 def weights_bytes(network: Network) -> int:
-    stored = sum(layer.stored_values for layer in network.convolutions.values())
-    return struct.calcsize(_header_layout(_CURRENT)) + 4 * stored
+    return struct.calcsize(_header_layout(_CURRENT)) + 4 * network.stored_values
 
 
 def read_weights(path: StrPath, network: Network, *, backbone: bool = False) -> Weights:

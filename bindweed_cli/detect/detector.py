@@ -29,11 +29,13 @@ from bindweed_cli.model.session import Device, has_nvidia_driver
 class Detector:
     """A loaded model. Call it on a photo; several threads may do so at once."""
 
-    def __init__(self, onnx: bytes, source: str, device: Device = "auto", threads: int | None = None) -> None:
-        self._runner = runner = Runner(onnx, source, device, threads or cores())
+    def __init__(
+        self, onnx: bytes, source: str, device: Device = "auto", threads: int | None = None, tile: float | None = None
+    ) -> None:
+        self._runner = runner = Runner(onnx, source, device, threads or cores(), zooms=not tile)
         self.record, self.metadata, self.has_masks = runner.record, runner.metadata, runner.has_masks
         self.family, self.device, self.batch_size = runner.family, runner.device, runner.batch_size
-        self.tile: float | None = None
+        self.tile = tile
         self._known_size: Size | None = None
 
     @property
@@ -54,6 +56,8 @@ class Detector:
 
     def batch(self, images: Sequence[Image | Picture] | Image, threshold: float | None = None) -> list[Boxes]:
         """Do the same for a list of images of any sizes, or an array of (count, height, width, 3)."""
+        if isinstance(images, np.ndarray) and images.shape[2:] == (3,):  # or each row would pass for a grey image
+            raise BindweedError("A batch is a list of images. For one image, call the detector itself.")
         found = []
         for _, alike in groupby(map(Picture.of, images), key=lambda one: (one.size, one.pixels.shape)):
             for pictures in batched(alike, self.batch_size):
@@ -99,6 +103,8 @@ class Detector:
 
     def _find(self, pictures: list[Picture], threshold: float | None, *, with_leaves: bool) -> list[Look]:
         threshold = self.record.threshold if threshold is None else threshold
+        if not 0 <= threshold <= 1:
+            raise BindweedError(f"A threshold is a score from 0 to 1, so it cannot be {threshold}.")
         sizes = self.sizes(pictures[0].size)
         images = [picture.at_least(self.needed_size(picture.size)) for picture in pictures]
         if not (self.family.has_ladder or self.tile or self._known_size):
@@ -155,29 +161,18 @@ def load(
     The default is the bundled sugar beet model. A cfg's `weights` and `names` default to the files with its stem.
     `crops` names the classes that are crop. `tile` is as in `tiled`. `threads` defaults to every core.
     """
-    detector = _opened(model, weights, names, device, threads) if model or weights else _bundled(names, device, threads)
-    detector.record = detector.record.with_crops([crops] if isinstance(crops, str) else crops)
-    return tiled(detector, tile)
-
-
-def _opened(
-    model: StrPath | None, weights: StrPath | None, names: StrPath | None, device: Device, threads: int | None
-) -> Detector:
-    path = locate_model(model or bundled_folder() / f"{DEFAULT_MODEL}.cfg", ".cfg" if weights else ".onnx")
-    if not is_onnx(path):
-        return Detector(read_darknet_model(path, weights, names).to_onnx(), str(path), device, threads)
-    if weights:
+    # 8-bit arithmetic is the faster on a CPU, but not on a GPU.
+    on_cpu = device == "cpu" or (device == "auto" and not has_nvidia_driver())
+    suffix = ".cfg" if weights else ".onnx"
+    default = DEFAULT_MODEL + "-int8" * (on_cpu and not weights) + suffix
+    path = locate_model(model or bundled_folder() / default, suffix)
+    if weights and is_onnx(path):
         raise BindweedError(f"{path} holds its own weights. Separate weights go with a .cfg.")
-    detector = Detector(path.read_bytes(), str(path), device, threads)
+    onnx = path.read_bytes() if is_onnx(path) else read_darknet_model(path, weights, names).to_onnx()
+    detector = Detector(onnx, str(path), device, threads, tile)
+    if detector.device == "cpu" and not (on_cpu or model or weights):  # the GPU did not work
+        return load(names=names, crops=crops, tile=tile, device="cpu", threads=threads)
     if names:
         detector.record = replace(detector.record, names=fitting_names(names, len(detector.names), path))
-    return detector
-
-
-def _bundled(names: StrPath | None, device: Device, threads: int | None) -> Detector:
-    """8-bit arithmetic is the faster on a CPU, but not on a GPU."""
-    if device != "cpu" and (device != "auto" or has_nvidia_driver()):
-        detector = load(bundled_folder() / f"{DEFAULT_MODEL}.onnx", names=names, device=device, threads=threads)
-        if detector.device != "cpu":
-            return detector
-    return load(bundled_folder() / f"{DEFAULT_MODEL}-int8.onnx", names=names, device="cpu", threads=threads)
+    detector.record = detector.record.with_crops([crops] if isinstance(crops, str) else crops)
+    return tiled(detector, tile)

@@ -103,7 +103,6 @@ class ResultFolder(OutputFolder):
         detector = work.detector
         settings = f"{__version__} {detector.checksum} {detector.names} {work.threshold} {detector.tile}"
         super().__init__(path, "detect", settings)
-        self._record = replace(detector.record, threshold=work.threshold)
         self._sources = json.loads((path / _SOURCES).read_text()) if self.is_current(_SOURCES) else {}
         for source, name in sources.items():
             own, labels = os.path.abspath(source) if os.path.isfile(source) else name, _LABELS.format(name)
@@ -124,11 +123,6 @@ class ResultFolder(OutputFolder):
         if results := set(outdated) - {_SOURCES}:
             notes.info(f"This run replaces {plural(len(results), 'file')} that other settings left in {self.path}.")
         self.write(_SOURCES, json.dumps(self._sources))
-
-    def describe_labels(self) -> None:
-        """Say what `map` must know of the label files: their classes, their threshold and their model."""
-        self.write(PREDICTED_NAMES, format_names(self._record.names))
-        self.write(PREDICTED_RECORD, self._record.to_json())
 
 
 def write_results(
@@ -153,7 +147,9 @@ def write_results(
         if not (has_begun or result.error):  # a run that does nothing changes nothing
             has_begun = True
             out.begin()
-            out.describe_labels()
+            # `map` must know the labels' classes, threshold and model.
+            out.write(PREDICTED_NAMES, format_names(work.detector.names))
+            out.write(PREDICTED_RECORD, replace(work.detector.record, threshold=work.threshold).to_json())
         for form in _FORMS:
             file = form.format(name)
             if form in result.files:

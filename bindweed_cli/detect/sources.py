@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from glob import glob
+from itertools import chain
 from pathlib import Path
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
@@ -12,14 +13,10 @@ from bindweed_cli.imaging.photo_files import is_photo, note_unread_pictures
 from bindweed_cli.imaging.video import VIDEO_SUFFIXES, is_camera, is_video
 
 
-def expand_wildcards(sources: Sequence[str]) -> list[str]:
-    """Expand what the shell left alone: Windows' shells always do, and others do inside quotes."""
-    expanded = []
-    for source in sources:
-        is_pattern = not os.path.exists(source) and not is_camera(source)
-        matches = sorted(glob(source, recursive=True)) if is_pattern else []
-        expanded += matches or [source]
-    return expanded
+def _expanded(source: str) -> list[str]:
+    """Expand wildcards that the shell left alone: Windows' shells always do, and others do inside quotes."""
+    is_pattern = not os.path.exists(source) and not is_camera(source)
+    return (sorted(glob(source, recursive=True)) if is_pattern else []) or [source]
 
 
 def list_sources(sources: Sequence[str], out: Path | None = None) -> dict[str, str]:
@@ -28,7 +25,7 @@ def list_sources(sources: Sequence[str], out: Path | None = None) -> dict[str, s
     Sub-folders are mirrored. The output folder, earlier results and a set's masks are passed over.
     """
     names: dict[str, str] = {}
-    for source in expand_wildcards(sources):
+    for source in chain.from_iterable(map(_expanded, sources)):
         if os.path.isdir(source):
             start = len(os.path.join(source, ""))
             names |= {os.path.normpath(path): path[start:].rpartition(".")[0] for path in _photos_in(source, out)}

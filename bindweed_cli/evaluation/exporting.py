@@ -15,11 +15,10 @@ from bindweed_cli.datasets.dataset import Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.detect.pipeline import detect_dataset
+from bindweed_cli.detect.pipeline import score_model
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.locating import DarknetModel, is_onnx, locate_model, read_darknet_model
 from bindweed_cli.model.provenance import already_learned
-from bindweed_cli.scoring.scores import SCORE_FLOOR, score_annotations
 
 
 class Measures(NamedTuple):
@@ -36,9 +35,7 @@ def model_to_export(
 ) -> DarknetModel:
     cfg = locate_model(model, ".cfg")
     if is_onnx(cfg):
-        cfg = cfg.with_suffix(".cfg")
-        if not cfg.is_file():
-            raise BindweedError(f"{model} is already an export. Give the .cfg that it was made from.")
+        raise BindweedError(f"{model} is already an export. Give the .cfg that it was made from.")
     found = read_darknet_model(cfg, weights, names)
     found = replace(found, record=found.record.with_crops(crops))
     if not size or size == found.record.size:
@@ -71,7 +68,7 @@ def to_int8(model: DarknetModel, dataset: StrPath, *, symmetric: bool = False) -
 
 def _measure(onnx: bytes, photo: str, valid: Dataset | None) -> Measures:
     detector = Detector(onnx, "the export", "cpu")
-    scores = valid and score_annotations(valid.labels, detect_dataset(detector, valid, SCORE_FLOOR), valid.names)
+    scores = valid and score_model(onnx, valid, "cpu")
     picture = Picture.read(photo, detector.needed_size)
     seconds = timeit.repeat(lambda: detector(picture), number=1, repeat=15)
     return Measures(scores.map if scores else None, 1000 * statistics.median(seconds))

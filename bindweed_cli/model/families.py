@@ -76,10 +76,8 @@ def with_layout(family: Family, shape: Sequence[int], classes: int, metadata: Ma
     is_end_to_end = metadata.get("end2end") == "True" or has_nms(metadata)
     if not is_end_to_end and rows == 4 + classes:
         return family._replace(decode=decoding.decode_columns)
-    end_to_end = family._replace(
-        decode=decoding.decode_rows, select=partial(_as_ultralytics, overlap=1)
-    )  # suppresses nothing
-    return end_to_end if columns == 6 else None
+    keep_all = partial(_as_ultralytics, overlap=1)
+    return family._replace(decode=decoding.decode_rows, select=keep_all) if columns == 6 else None
 
 
 def has_nms(metadata: Mapping[str, str]) -> bool:

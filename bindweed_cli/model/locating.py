@@ -21,10 +21,6 @@ class DarknetModel:
     weights: "Weights"
     record: Record
 
-    def as_darknet_runs_it(self, *, letterbox: bool = False) -> "DarknetModel":
-        record = replace(self.record, family="darknet", letterbox=letterbox or self.record.letterbox)
-        return replace(self, record=record)
-
     def to_onnx(self, *, half: bool = False) -> bytes:
         from bindweed_cli.model.export.graph import build_onnx  # onnx is slow to import
 

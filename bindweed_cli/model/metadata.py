@@ -14,6 +14,19 @@ MASK_BRANCH = "mask_branch"  # the part of the graph that only masks need, in ba
 SYMMETRIC = "symmetric_int8"  # marks INT8 that TensorRT can run
 
 
+def stored_value(model: bytes, key: str) -> bytes:
+    """Return one of the metadata's values, or nothing, without the cost of a session or of importing onnx."""
+    entry = b"\n%c%s\x12" % (len(key), key.encode())  # protobuf's field 1, the key, and the start of field 2
+    if (start := model.rfind(entry)) < 0:
+        return b""
+    start, length = start + len(entry), 0
+    for place, byte in enumerate(model[start : start + 5]):  # the length has seven bits a byte, the lowest first
+        start, length = start + 1, length | (byte & 127) << 7 * place
+        if byte < 128:
+            break
+    return model[start : start + length] if start + length <= len(model) else b""
+
+
 def record_of(session: "InferenceSession", source: str) -> Record:
     metadata = session.get_modelmeta().custom_metadata_map
     if "bindweed" in metadata:

@@ -115,8 +115,9 @@ class Record:
     def from_json(text: str, source: str) -> "Record":
         fields = _versioned(text, source)
         try:
-            if "family" not in fields:
-                fields["family"] = _family_of_flags(fields.pop("as_darknet"), fields.pop("two_stage", False))
+            if "family" not in fields:  # versions 1 and 2
+                family = "darknet" if fields.pop("as_darknet") else "bindweed"
+                fields["family"] = "twostage" if fields.pop("two_stage", False) else family
             fields["heads"] = tuple(Decoding(**head) for head in fields["heads"])
             record = Record(**fields)
         except (KeyError, TypeError):
@@ -148,13 +149,6 @@ def stamp_cfg(text: str, record: Record) -> str:
     fields = asdict(record)
     extras = {"version": VERSION} | {name: fields[name] for name in _IN_CFG_LINE}
     return f"# bindweed: {json.dumps(extras)}\n" + _CFG_LINE.sub("", text).removeprefix("\ufeff")
-
-
-def _family_of_flags(as_darknet: bool, two_stage: bool) -> FamilyName:
-    """Versions 1 and 2 have these in place of a family."""
-    if two_stage:
-        return "twostage"
-    return "darknet" if as_darknet else "bindweed"
 
 
 def _versioned(text: str, source: str) -> dict[str, Any]:

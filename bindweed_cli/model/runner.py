@@ -18,7 +18,8 @@ from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.decoding import scored_boxes
 from bindweed_cli.model.families import FAMILIES, has_nms, with_layout
 from bindweed_cli.model.fitting import Fitted
-from bindweed_cli.model.metadata import MASK_BRANCH, record_of, score_floor
+from bindweed_cli.model.metadata import MASK_BRANCH, record_of, score_floor, stored_value
+from bindweed_cli.model.record import Record
 from bindweed_cli.model.session import Device, device_of, open_session, run
 
 _CUDA_BATCH = 8  # a CPU gains nothing from batches, and TensorRT would reserve memory for a batch of windows
@@ -32,17 +33,20 @@ class Look(NamedTuple):
 
 
 class Runner:
-    def __init__(self, onnx: bytes, source: str, device: Device, threads: int) -> None:
+    def __init__(self, onnx: bytes, source: str, device: Device, threads: int, *, zooms: bool = True) -> None:
+        """Without `zooms`, the caller expects to look once. That only decides which session is opened first."""
         _keep_freed_memory()
         self.onnx, self._source, self._asked_for, self._threads = onnx, source, device, threads
-        self._session = open_session(onnx, source, device, threads)
-        self.device = device_of(self._session)
-        self._mask_session: Any = None
-        self._opening = threading.Lock()
-        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
-        self.has_masks = MASK_BRANCH in self.metadata
-        self.record = record_of(self._session, source)
-        self._input, output = self._session.get_inputs()[0], self._session.get_outputs()[0]
+        self.device, self._opening = device, threading.Lock()
+        self._sessions: dict[bool, Any] = {}
+        own_record = stored_value(onnx, "bindweed").decode(errors="replace")
+        self._mask_branch = stored_value(onnx, MASK_BRANCH) if own_record else b""
+        self.has_masks = bool(self._mask_branch)
+        # A ladder that starts below zoom 1 always needs the leaves.
+        session = self._session(zooms and self.has_masks and Record.from_json(own_record, source).min_zoom < 1)
+        self.device, self.record = device_of(session), record_of(session, source)
+        self.metadata: dict[str, str] = session.get_modelmeta().custom_metadata_map
+        self._input, output = session.get_inputs()[0], session.get_outputs()[0]
         own = FAMILIES[self.record.family]
         if self._input.name == "image":
             self._arranged, self._channels = self._as_stored, self._input.shape[-1]
@@ -88,21 +92,20 @@ class Runner:
 
     def __call__(self, pixels: Sequence[Image], with_leaves: bool = False) -> list[list[Floats]]:
         """Return the outputs for each of some fitted pictures. `with_leaves` adds the class map's logits."""
-        session = self._with_mask_branch() if with_leaves else self._session
-        outputs = run(session, {self._input.name: self._arranged(pixels)})
+        outputs = run(self._session(with_leaves), {self._input.name: self._arranged(pixels)})
         return [[output[index] for output in outputs] for index in range(len(pixels))]
 
     def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[object, ...]]:
         """Travel to a cluster's worker as the model itself, which is opened there once."""
         return _on_worker, (self.onnx, self._source, self._asked_for)
 
-    def _with_mask_branch(self) -> Any:
+    def _session(self, with_leaves: bool) -> Any:
         with self._opening:
-            if self._mask_session is None:
+            if with_leaves not in self._sessions:
                 # Protocol buffers that follow one another merge, so the branch joins the graph as it is read.
-                whole = self.onnx + base64.b64decode(self.metadata[MASK_BRANCH])
-                self._mask_session = open_session(whole, self._source, self.device, self._threads)
-        return self._mask_session
+                model = self.onnx + base64.b64decode(self._mask_branch) if with_leaves else self.onnx
+                self._sessions[with_leaves] = open_session(model, self._source, self.device, self._threads)
+        return self._sessions[with_leaves]
 
     def _fitted(self, image: Image, size: Size | None) -> Fitted:
         if self.record.grey:

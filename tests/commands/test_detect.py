@@ -242,7 +242,7 @@ def test_a_gpus_batches_give_the_same_results(bindweed, scenes, monkeypatch):
     shutil.copytree(scenes, "in"), write("in/drawn_2.jpg", "broken"), photo("in/drawn_4.jpg")
     singly = bindweed.json("detect", "in", status=1)
     opened = Runner.__init__
-    monkeypatch.setattr(Runner, "__init__", lambda one, *given: opened(one, *given) or setattr(one, "batch_size", 5))
+    monkeypatch.setattr(Runner, "__init__", lambda one, *a, **k: opened(one, *a, **k) or setattr(one, "batch_size", 5))
     for ours, theirs in zip(bindweed.json("detect", "in", status=1), singly, strict=True):
         assert ours["filename"] == theirs["filename"]
         assert_same_rows(json_table(ours), json_table(theirs), 1e-5)

@@ -174,7 +174,9 @@ def test_flags_go_anywhere(bindweed, blobs):
     assert json.loads(Path("map").read_text())[0]["filename"] == "a.png"
     assert "weed" not in bindweed("detect", *blobs[1:], "a.png", "-thresh", 1).stdout
     assert "-points has no effect" in bindweed("detector", "recall", *blobs, "-points", 11).stderr
-    bindweed("detector", "test", *blobs, "a.png", "-sav_labels", status=2)
+    assert "-save_labels" in bindweed("detector", "test", *blobs, "a.png", "-sav_labels", status=2).stderr
+    for wrong in ((blobs[0], blobs[2], blobs[1]), blobs[1:]):
+        assert "order of the arguments" in bindweed("detector", "test", *wrong, "a.png", status=2).stderr
     bindweed("-i", 0, "partial", *blobs[1:], "blobs.conv.1", 1)
 
 

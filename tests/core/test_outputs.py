@@ -7,7 +7,8 @@ from samples import write
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import write_whole
-from bindweed_cli.core.outputs import OutputFile, OutputFolder, written_files
+from bindweed_cli.core.ledger import Ledger
+from bindweed_cli.core.outputs import OutputFile, OutputFolder
 
 
 def test_own_output_is_replaced_until_the_user_edits_it():
@@ -60,7 +61,7 @@ def test_a_line_that_a_full_disk_cut_costs_no_later_one():
 def test_any_name_is_remembered(name):
     OutputFolder("out", "synth").write(name, "ours")
     assert OutputFolder("out", "synth").owns(name)
-    assert written_files("out/.bindweed-synth") == {name}
+    assert Ledger(Path("out/.bindweed-synth")).names() == [name]
 
 
 def in_another_process(code):

@@ -60,7 +60,7 @@ def test_comments_in_another_encoding_do_no_harm(bindweed):
         ("[maxpool]", "[lstm]", r"cfg:17: \[lstm\] layers are not supported"),
         ("[maxpool]", "[connected]", "Run this model in Darknet, or train one from `bindweed cfg`"),
         ("num=3", "num=3\n[cost]", "Delete it"),
-        ("[yolo]", "[gaussian_yolo]", r"Write \[Gaussian_yolo\]"),
+        ("[yolo]", "[gaussian_yolo]", "These are supported: .*Gaussian_yolo"),
         ("[yolo]", "[Gaussian_yolo]", r"filters=21, but .* needs 33 \(3 anchors x \(9 \+ 2 classes"),
         ("[yolo]", "[Gaussian_yolo]\nyolo_point=left_top", "yolo_point=left_top .* not supported"),
         ("filters=8", "filters=eight", "filters=eight must be written in numbers"),

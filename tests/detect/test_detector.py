@@ -1,7 +1,10 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,9 +17,14 @@ from bindweed_cli.detect.detector import Detector
 from bindweed_cli.model import record
 from bindweed_cli.model.fitting import darknet_resize
 from bindweed_cli.model.locating import read_darknet_model
+from bindweed_cli.model.metadata import stored_value
 from bindweed_cli.model.suppression import suppress
 
 SCENE = ROOT / "examples/drawn/drawn_0.jpg"
+
+
+def as_darknet(model, **changes):
+    return replace(model, record=replace(model.record, family="darknet", **changes)).to_onnx()
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +36,7 @@ def detector():
 def test_pretrained_models_give_darknets_detections(shared, name):
     model = read_darknet_model(shared / f"darknet/models/{name}/{name}.cfg")
     detectors = {
-        mode: Detector(model.as_darknet_runs_it(letterbox=mode == "letterbox").to_onnx(), name)
-        for mode in ("resize", "letterbox")
+        mode: Detector(as_darknet(model, letterbox=mode == "letterbox"), name) for mode in ("resize", "letterbox")
     }
     runs = json.loads((shared / f"darknet/real/{name}/detections.json").read_text())["runs"]
     assert len(runs) == 16
@@ -105,7 +112,7 @@ def test_a_darknet_model_keeps_both_classes_of_a_box():
     image[64:72, 64:72, 1] = 255
     model = read_darknet_model(blob_model())
     assert Detector(model.to_onnx(), "ours")(image, 1e-4).classes.tolist() == [1]
-    assert Detector(model.as_darknet_runs_it().to_onnx(), "theirs")(image, 1e-4).classes.tolist() == [1, 0]
+    assert Detector(as_darknet(model), "theirs")(image, 1e-4).classes.tolist() == [1, 0]
 
 
 def test_the_bundled_model_finds_real_beet_and_weeds(shared, detector):
@@ -120,6 +127,38 @@ def test_the_bundled_model_finds_real_beet_and_weeds(shared, detector):
 def test_the_bundled_model_finds_another_cameras_beet(bindweed, shared):
     beet, _ = bindweed.json("map", "--gt", shared / "data/bonn", "--model", "beet-int8")["classes"]
     assert beet["ap"] > 0.6
+
+
+def test_one_image_is_no_batch_and_a_percentage_no_threshold(detector):
+    image = np.zeros((9, 9, 3), np.uint8)
+    with pytest.raises(bindweed_cli.BindweedError, match="list of images"):
+        detector.batch(image)
+    with pytest.raises(bindweed_cli.BindweedError, match="from 0 to 1"):
+        detector(image, 40)
+
+
+@pytest.mark.parametrize(("min_zoom", "tile"), [(0.5, None), (0.5, 64), (1, None)])
+def test_a_photo_takes_one_session(min_zoom, tile, monkeypatch):
+    model = read_darknet_model(ROOT / "weights/beet.cfg")
+    exported = replace(model, record=replace(model.record, min_zoom=min_zoom)).to_onnx()
+    opened, session = [], onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *a, **k: opened.append(1) or session(*a, **k))
+    Detector(exported, "beet", "cpu", tile=tile)(np.zeros((64, 64, 3), np.uint8))
+    assert len(opened) == 1
+
+
+@pytest.mark.parametrize("length", [0, 1, 127, 128, 20_000, 3_000_000])
+def test_a_stored_value_is_the_one_that_onnx_wrote(length):
+    model = onnx.ModelProto()
+    onnx.helper.set_model_props(model, {"key": "v" * length, "later key": "other"})
+    assert stored_value(model.SerializeToString(), "key") == b"v" * length
+    assert stored_value(model.SerializeToString(), "none") == b""
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3, 4, 20_000])
+def test_an_export_that_is_cut_short_is_named(lost):
+    with pytest.raises(bindweed_cli.BindweedError, match="cut is not an ONNX model"):
+        Detector((ROOT / "weights/beet-int8.onnx").read_bytes()[:-lost], "cut")
 
 
 def test_load_states_the_crop():

@@ -55,7 +55,7 @@ def gpu(monkeypatch, tmp_path):
 
 
 def test_a_working_gpu_gets_the_float_model_warmed_up_and_in_batches(gpu):
-    found = load()
+    found = load(tile=64)
     assert (found.device, found.checksum) == ("cuda", load("beet", device="cpu").checksum)
     assert gpu.shapes == [(1, *found.record.size[::-1], 3)]
     found.batch([FRAME] * 9)

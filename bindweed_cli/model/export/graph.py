@@ -1,5 +1,6 @@
 """A network and its weights as an ONNX graph."""
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,11 @@ from bindweed_cli.darknet import layers as kinds
 from bindweed_cli.darknet.cfg import encode_cfg
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import Weights
-from bindweed_cli.model.export.mask_branch import MASK_LOGITS, with_masks_aside
 from bindweed_cli.model.families import FAMILIES
+from bindweed_cli.model.metadata import MASK_BRANCH
 from bindweed_cli.model.record import Record
 
+MASK_LOGITS = "mask_logits"
 # Old enough for the ONNX Runtime and TensorRT builds that robots come with.
 _OPSET, _IR_VERSION = 13, 7
 
@@ -30,6 +32,36 @@ def build_onnx(
     """
     graph = Graph(network, weights, np.float16 if half else np.float32)
     return with_masks_aside(graph.with_heads(record, outputs)).SerializeToString()
+
+
+def with_masks_aside(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Drop what no output needs, and move what only the masks need into the metadata.
+
+    ONNX Runtime runs every node, whichever outputs are asked for. Appended to the file, those bytes complete the graph.
+    """
+    graph = model.graph
+    _take_unneeded(graph)
+    if graph.output[-1].name == MASK_LOGITS:
+        logits = graph.output.pop()
+        branch = _take_unneeded(graph)
+        branch.output.append(logits)
+        stored = base64.b64encode(onnx.ModelProto(graph=branch).SerializeToString())
+        model.metadata_props.add(key=MASK_BRANCH, value=stored.decode())
+    return model
+
+
+def _take_unneeded(graph: onnx.GraphProto) -> onnx.GraphProto:
+    needed, taken = {output.name for output in graph.output}, onnx.GraphProto()
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(graph.node[index].input)
+        else:
+            taken.node.insert(0, graph.node.pop(index))
+    for kept, moved in ((graph.initializer, taken.initializer), (graph.value_info, taken.value_info)):
+        for index in reversed(range(len(kept))):
+            if kept[index].name not in needed:
+                moved.append(kept.pop(index))
+    return taken
 
 
 class Nodes:

@@ -9,8 +9,7 @@ from bindweed_cli.darknet.layers import Head
 from bindweed_cli.darknet.network import Network
 from bindweed_cli.darknet.weights import Weights
 from bindweed_cli.model.decoding import LARGEST_EXPONENT
-from bindweed_cli.model.export.graph import Graph
-from bindweed_cli.model.export.mask_branch import with_masks_aside
+from bindweed_cli.model.export.graph import Graph, with_masks_aside
 from bindweed_cli.model.record import Record
 
 

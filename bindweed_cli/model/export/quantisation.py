@@ -11,8 +11,7 @@ import onnx
 from onnxruntime import quantization
 
 from bindweed_cli.imaging.images import Image, read_reduced
-from bindweed_cli.model.export.graph import Graph
-from bindweed_cli.model.export.mask_branch import MASK_LOGITS, with_masks_aside
+from bindweed_cli.model.export.graph import MASK_LOGITS, Graph, with_masks_aside
 from bindweed_cli.model.export.packed_graph import PackedGraph
 from bindweed_cli.model.families import FAMILIES
 from bindweed_cli.model.locating import DarknetModel
