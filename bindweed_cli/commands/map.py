@@ -81,8 +81,7 @@ def command(
 
         detector = load(model, weights, tile=tile, device=device, threads=threads_for(len(labelled.photos)))
         result = evaluate_model(detector, labelled, reader.class_map, rules)
-    scores, truth, own = result.scores, result.truth, result.model_threshold
-    best = scores.overall.best_threshold()
+    scores, truth, own, best = result.scores, result.truth, result.model_threshold, result.best_threshold
     thresholds = Thresholds(best, best if own is None else own) if thresh is None else Thresholds(thresh, thresh)
     coverage, savings = [], []
     if spray is not None:

@@ -8,7 +8,7 @@ from bindweed_cli.commands.console import print_json, print_table
 from bindweed_cli.core.errors import plural
 from bindweed_cli.evaluation.evaluating import Evaluation
 from bindweed_cli.scoring.coverage import NOZZLES, THRESHOLDS, Coverage, Saving
-from bindweed_cli.scoring.scores import Curve, Scores
+from bindweed_cli.scoring.scores import Curve
 
 
 class Thresholds(NamedTuple):
@@ -36,7 +36,7 @@ def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Co
         "training_split": result.on_training_split,
         "photos_with_masks": result.masks.photos if result.masks else 0,
         "threshold": thresholds.rates,
-        "best_threshold": scores.overall.best_threshold(),
+        "best_threshold": result.best_threshold,
         "model_threshold": own,
         "count_threshold": thresholds.counts,
         **rates(scores.overall),
@@ -50,7 +50,7 @@ def print_document(result: Evaluation, thresholds: Thresholds, coverage: list[Co
 
 
 def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Coverage], savings: list[Saving]) -> None:
-    _print_scores(result.scores, result.headline, thresholds.rates)
+    _print_scores(result, thresholds.rates)
     _print_amounts(result, thresholds.counts)
     if coverage:
         click.echo("\nWeeds covered / ground sprayed:")
@@ -64,7 +64,8 @@ def print_tables(result: Evaluation, thresholds: Thresholds, coverage: list[Cove
         print_table(header, [(one.nozzles, *(f"{share:.1%}" for share in one[1:])) for one in savings], text_columns=0)
 
 
-def _print_scores(scores: Scores, headline: str, threshold: float) -> None:
+def _print_scores(result: Evaluation, threshold: float) -> None:
+    scores, headline, best = result.scores, result.headline, result.best_threshold
     rows = [(one.name, one.ap, one.curve) for one in scores.classes] + [("all", scores.map, scores.overall)]
     table = [(name, curve.labels, ap, *_rates(curve, threshold).values()) for name, ap, curve in rows]
     print_table(("class", "labels", "AP", "precision", "recall", "F1"), table)
@@ -72,7 +73,6 @@ def _print_scores(scores: Scores, headline: str, threshold: float) -> None:
         click.echo()
         header = [key.upper().replace("_", " ") for key in scores.coco]
         print_table(header, [list(scores.coco.values())], text_columns=0)
-    best = scores.overall.best_threshold()
     about_best = ", which has the best F1" if threshold == best else f"; the best F1 is at {best:.3f}"
     click.echo(f"\n{headline}\n{scores.method}. Precision and recall are above score {threshold:.3f}{about_best}.")
 

@@ -14,11 +14,17 @@ PLOT = (r"plot", rf"plots?{_NUMBER}")
 _AREA = re.compile(r"(?:(?:photo|image|picture|frame|quadrat|ground) ?)?area ?(?:in )?(?:(\w+?) ?2|sq ?(\w+))")
 _SQUARE_METRES = {"m": 1.0, "dm": 1e-2, "cm": 1e-4, "mm": 1e-6, "ft": 0.3048**2, "in": 0.0254**2}
 # The trial's design. Each role's titles are in order of preference.
-TREATMENT = (r"treatment", r"(treatment|trt) ?name", rf"(treatment|trt){_NUMBER}", r"dose|rate|application date")
+TREATMENT = (
+    r"treatment",
+    r"(treatment|trt) ?name",
+    rf"(treatment|trt){_NUMBER}",
+    r"((application|spray|herbicide|product) )?(dose|dosage|rate|timing)( .+)?|(application|spray) date",
+)
 BLOCK = (rf"(blocks?|bloc|blk){_NUMBER}", rf"(rep|replicate|replication){_NUMBER}")
 SITE_OR_DATE = (
     rf"(site|location|field|farm|trial|experiment){_NUMBER}",
-    rf"(year|season|(?!application)(\w+ )?date|day|dat|das|week|visit|assessment){_NUMBER}",
+    rf"(year|season|(?!application|spray)(\w+ )?date|day|dat|das|week|visit|assessment){_NUMBER}",
+    r"(days|weeks) after .+",
 )
 
 
@@ -52,8 +58,8 @@ def columns_of(header: Sequence[str], where: str) -> Columns | None:
 
 def with_role(titles: Iterable[str], role: Sequence[str]) -> list[str]:
     """Return the titles that have a role, such as BLOCK, the preferred one first."""
-    titles = list(titles)
-    return list(dict.fromkeys(title for pattern in role for title in titles if re.fullmatch(pattern, _words(title))))
+    names = {title: _words(title.partition("(")[0]) for title in titles}  # brackets hold a unit or a hint
+    return list(dict.fromkeys(title for pattern in role for title in names if re.fullmatch(pattern, names[title])))
 
 
 def design_columns(titles: Iterable[str]) -> list[str]:

@@ -56,10 +56,14 @@ def count(
     treatments = compare(plots, control, measures)
     tables = {"photos": photo_rows(counted, measures), "plots": plot_rows(plots)}
     tables["treatments"] = [one.row for one in treatments]
+    remarks = [f"{one.title}: {one.row['note']}" for one in treatments if one.row["note"]]
+    for name in measures.classes:
+        if {row[f"{name}_cover_percent"] for row in tables["photos"] if row[f"{name}_count"]} == {0}:
+            remarks.append(f"The model finds plants of {name} but none of their leaves, so do not trust its cover.")
     result = Counts(
         tables,
         summaries(tables, measures),
-        [f"{one.title}: {one.row['note']}" for one in treatments if one.row["note"]],
+        remarks,
         reliability(detector.record if by_class else None),
         [file.path for file in files.values()],
     )

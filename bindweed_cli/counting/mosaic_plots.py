@@ -17,8 +17,7 @@ from bindweed_cli.counting.spreadsheets import as_text
 from bindweed_cli.counting.tables import Counted
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.field.geo_images import GeoImage
-from bindweed_cli.field.tiles import Tiles
+from bindweed_cli.field.tiles import GeoImage, Tiles
 from bindweed_cli.field.vectors import read_layers
 from bindweed_cli.imaging.images import shrunk
 

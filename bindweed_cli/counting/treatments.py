@@ -14,6 +14,7 @@ from bindweed_cli.counting.plots import Place
 from bindweed_cli.counting.tables import Measures, Plot, Row, natural
 
 _SUMS = ("_count", "_leaf_cm2")
+_KINDS = {"_count": "count", "_per_m2": "count", "_cover_percent": "cover", "_leaf_cm2": "cover"}
 
 
 class Treatment(NamedTuple):
@@ -78,7 +79,8 @@ def values(plots: Sequence[Plot], measure: str, *, as_rate: bool = False) -> Flo
 def _statistics(own: list[Plot], untreated: list[Plot] | None, measures: Measures) -> Row:
     row: Row = {"plots": len(own)}
     reasons = [_incomplete(own), "One plot gives no standard error." * (len(own) == 1)]
-    of_weeds = [name + ending for name in measures.weeds for ending in (*_SUMS, "_per_m2", "_cover_percent")]
+    of_weeds = {name + ending: f"{name} {kind}" for name in measures.weeds for ending, kind in _KINDS.items()}
+    concerned: dict[str, set[str]] = {}  # the counts and covers that each reason is about
     for measure in own[0].figures:
         if measure in ("area_m2", "cover_method"):
             continue
@@ -88,7 +90,13 @@ def _statistics(own: list[Plot], untreated: list[Plot] | None, measures: Measure
         if untreated is not None and measure in of_weeds:
             control = _control(own, untreated, measure)
             row |= {f"{measure}_control_{part}": getattr(control, part) for part in ("percent", "low", "high")}
-            reasons.append(control.reason)
+            concerned.setdefault(control.reason, set()).add(of_weeds[measure])
+    for reason, kinds in concerned.items():
+        is_about_some = reason and kinds != set(of_weeds.values())
+        reasons.append(f"For {', '.join(sorted(kinds))}: {reason}" if is_about_some else reason)
+    blocks = [block for block in _blocks(own) if block]
+    if 1 < len(set(blocks)) < len(blocks):
+        reasons.append("A block has several plots of it. If they are other treatments, give them other names.")
     sizes = _sizes(own + (untreated or []))
     if measures.classes and sizes.max() > 1.05 * sizes.min():
         reasons.append("Plots differ in size, so compare rates, as control does, and not counts.")
@@ -103,9 +111,7 @@ def _control(own: list[Plot], untreated: list[Plot], measure: str) -> Control:
         return Control(reason=_incomplete(untreated))
     if own is untreated:
         return Control(0.0) if both.any() else Control(reason="The control has no weeds.")
-    titles = with_role(own[0].place.facts, BLOCK)[:1]
-    blocks = np.array(["".join(plot.place.key(titles)) for plot in own + untreated])
-    is_treated = np.arange(len(both)) < len(own)
+    blocks, is_treated = np.array(_blocks(own + untreated)), np.arange(len(both)) < len(own)
     if len(set(blocks)) == 1:
         return abbott(both[is_treated], both[~is_treated], paired=False)
     # Each block that has both gives one pair, so a missing plot does not shift the result by its block's weediness.
@@ -114,6 +120,11 @@ def _control(own: list[Plot], untreated: list[Plot], measure: str) -> Control:
     control = abbott(*means, paired=True)
     left_out = "" if np.isin(blocks, shared).all() else f"Control uses the {len(shared)} blocks that have both."
     return control._replace(reason=control.reason or left_out)
+
+
+def _blocks(plots: Sequence[Plot]) -> list[str]:
+    titles = with_role(plots[0].place.facts, BLOCK)[:1]
+    return ["".join(plot.place.key(titles)) for plot in plots]
 
 
 def _sizes(plots: Sequence[Plot]) -> Floats:

@@ -18,7 +18,6 @@ from bindweed_cli.datasets.classes import ClassMap, renamed
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.pairs import overlapping_pairs
-from bindweed_cli.model.provenance import already_learned
 from bindweed_cli.model.record import PREDICTED_RECORD, Record
 from bindweed_cli.scoring.amounts import Errors, MaskScores, count_errors, pixel_counts, score_masks
 from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named
@@ -54,7 +53,15 @@ class Evaluation:
     def learned_photos(self) -> int | None:
         """How many of these photos the model was trained on. None if that cannot be known."""
         paths = [photo.path for photo in self.truth.photos if photo.exists]
-        return len(already_learned(self.record, paths)) if self.record and self.record.trained_on and paths else None
+        if not (self.record and self.record.trained_on and paths):
+            return None
+        from bindweed_cli.model.provenance import already_learned  # hashlib is slow to import
+
+        return len(already_learned(self.record, paths))
+
+    @cached_property
+    def best_threshold(self) -> float:
+        return self.scores.overall.best_threshold(self.min_score)
 
     @property
     def on_training_split(self) -> bool:

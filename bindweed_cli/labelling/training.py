@@ -84,8 +84,8 @@ class BackgroundTrainer:
         except ModuleNotFoundError as error:
             raise BindweedError(f"It needs {error.name}: pip install 'bindweed[train]'") from None
         project, checksum, classes = self._project, self.checksum, self._project.classes
-        settings = Settings((os.path.abspath(project.out),), steps=self._steps, model=self.cfg, holds_out=False)
-        run = project.work_folder / "run"
+        dataset, run = os.path.abspath(project.out), project.work_folder / "run"
+        settings = Settings((dataset,), steps=self._steps, model=self.cfg, crops=classes.crops, holds_out=False)
         shutil.rmtree(run, ignore_errors=True)
         outcome = train(settings, run, follow, device=self._device)
         ids = {one.name: one.id for one in (*project.classes, *classes)}

@@ -60,11 +60,11 @@ class Curve:
         hits = int(kept.sum())
         return Tally(hits, len(kept) - hits, self.labels - hits)
 
-    def best_threshold(self) -> float:
-        """Return the threshold with the best F1: halfway to the first score that it leaves out."""
+    def best_threshold(self, cut: float = 0) -> float:
+        """Return the threshold with the best F1: halfway to the first score that it leaves out, or to the `cut`."""
         if not self.hits.any():
-            return 0.0
-        below = np.append(self.scores[1:], 0)
+            return cut
+        below = np.append(self.scores[1:], np.clip(self.scores[-1] - 1e-6, 0, cut))
         f1 = np.cumsum(self.hits) / (np.arange(1, len(self.hits) + 1) + self.labels)
         last = np.argmax(f1 * (self.scores > below))  # no threshold can separate equal scores
         return float((self.scores[last] + below[last]) / 2)

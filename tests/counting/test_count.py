@@ -181,6 +181,12 @@ def test_cover_and_leaf_area_come_from_the_class_map_and_the_table_says_so(bindw
     assert bindweed.json(*trial)["photos"][0]["cover_method"] == "green in boxes"
 
 
+def test_plants_without_any_cover_are_doubted(bindweed, trial, monkeypatch):
+    assert "none of their leaves" not in bindweed(*trial).stdout
+    monkeypatch.setattr("bindweed_cli.counting.measuring.green_in_boxes", lambda *_: np.ones((8, 8), np.uint8))
+    assert "plants of weed but none of their leaves" in bindweed(*trial).stdout
+
+
 def test_the_page_shows_the_counted_pixels_of_every_photo(bindweed, trial):
     os.rename("trial/a.png", "trial/#<i>.png"), write("trial/broken.png", "text")
     bindweed(*trial[:-1], leaf_model(), status=1)

@@ -12,7 +12,7 @@ import shapely
 from defusedxml import ElementTree
 from draw_scenes import soil
 from field_samples import UTM, geotiff
-from samples import ROOT, blob_model, write
+from samples import ROOT, blob_model, stamped, write
 from scipy import stats
 
 from bindweed_cli.counting.abbott import abbott
@@ -127,6 +127,20 @@ def test_sites_dates_and_doses_stay_apart(treatments, table):
     assert (control(rows[3]), rows[3]["note"]) == ([None] * 3, "This site or date has no control.")
 
 
+@pytest.mark.parametrize("title", ["Rate (L/ha)", "dose_g_ha", "Application rate [g/ha]", "Spray date", "Menge"])
+def test_two_doses_are_never_pooled_in_silence(treatments, table, title):
+    for row in table:
+        row[title], row["Block (1-4)"] = row["treatment"].removesuffix("untreated"), row.pop("block")
+        row["treatment"] = "product" if row[title] else "untreated"
+    rows = treatments(table)
+    if title == "Menge":
+        assert ["several plots" in row["note"] for row in rows] == [False, True]
+    else:
+        assert [control(row) for row in rows[1:]] == [
+            expected(WEEDS[one], WEEDS["untreated"]) for one in ("2.5 g", "10 g")
+        ]
+
+
 @pytest.mark.parametrize(("plot", "blank"), [(2, [False, False, True]), (1, [True] * 3)])
 def test_a_failed_photo_gives_blanks_and_a_reason(treatments, table, plot, blank):
     rows = treatments([*table, next(row for row in table if row["plot"] == plot) | {"photo": "gone.png"}], status=1)
@@ -155,6 +169,7 @@ def test_several_kinds_of_weed_are_also_summed(treatments, table):
     write("blobs.cfg", record.replace('"crops": null', '"crops": []'))
     row = treatments(table)[1]
     assert control(row, "all_weeds_count") == control(row) != control(row, "beet_count")
+    assert row["note"] == "For beet count, beet cover: The control has no weeds."
 
 
 @pytest.mark.slow
@@ -234,7 +249,9 @@ def test_bad_polygons_are_named(bindweed, boxes, message):
 @pytest.mark.slow
 def test_the_manuals_commands_run(bindweed, table):
     page = (ROOT / "docs/trials.md").read_text()
-    as_mosaic(table), Path("field.tif").rename("ortho.tif"), blob_model("field/model/best.cfg", mm_per_pixel=2)
+    as_mosaic(table), Path("field.tif").rename("ortho.tif")
+    cfg = blob_model("field/model/best.cfg")
+    write(cfg, stamped(cfg.read_text(), 0.5, photo_size=(256, 256)))  # as from `label`, with no ground scale
     bindweed("export", "field/model/best.cfg", "-o", "field/model/best.onnx")
     header, *_ = re.search("```csv\n(.*?)```", page, re.DOTALL)[1].splitlines()
     saved([{title: (row | {"area_m2": 0.25})[title] for title in header.split(",")} for row in table])

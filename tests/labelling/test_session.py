@@ -359,7 +359,7 @@ def test_the_score_is_maps_own_on_held_out_ground_that_was_never_trained_on(bind
 
 
 @pytest.mark.slow
-def test_points_make_a_model_that_knows_its_crop_and_its_new_names(bindweed, photos, scenes):
+def test_points_make_a_model_that_knows_its_crop_and_its_new_names(bindweed, photos, scenes, caplog):
     pytest.importorskip("torch")
     session = opened(photos, "my field", steps=2)
     project = session.project
@@ -373,7 +373,9 @@ def test_points_make_a_model_that_knows_its_crop_and_its_new_names(bindweed, pho
         for (x, y), class_id in zip(truth.cxcywh[:, :2].tolist(), truth.classes.tolist(), strict=True):
             session.change(Change(number, point=PointLabel(x, y, class_id)))
     session.trainer.progress = 0
-    assert session.train_if_asked() and not views.model(session)["is_outdated"]
+    with caplog.at_level("INFO", "bindweed"):
+        assert session.train_if_asked() and not views.model(session)["is_outdated"]
+    assert "which classes are crop" not in caplog.text
     record = load("my field/model").record
     assert (record.names, record.crops, len(set(record.trained_on) - set(load().record.trained_on))) == (NAMES, (0,), 9)
     with session:

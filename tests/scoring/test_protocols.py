@@ -129,3 +129,11 @@ def test_the_best_threshold_beats_every_other(seed):
     rows = rng.integers(0, 9, 14)
     curve = score([labels], [Boxes.of(labels.xyxy[rows], [0] * 14, rng.integers(1, 9, 14) / 10)], ["weed"]).overall
     assert curve.at(curve.best_threshold()).f1 == max(curve.at(threshold).f1 for threshold in np.arange(0.05, 1, 0.1))
+
+
+@pytest.mark.parametrize("cut", [0.3, 0.4])
+def test_the_best_threshold_is_not_below_the_cut_and_keeps_the_lowest_hit(cut):
+    boxes = Boxes.of([(0, 0, 0.5, 1), (0.5, 0, 1, 1)], [0, 0], [0.9, 0.4])
+    curve = score([boxes], [boxes], ["weed"]).overall
+    assert curve.best_threshold(cut) > cut - 1e-5
+    assert curve.at(curve.best_threshold(cut)).recall == 1
