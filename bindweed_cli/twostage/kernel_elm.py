@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, lapack  # type: ignore[import-untyped]
+from scipy.linalg import cho_solve, cholesky, lapack
 
 from bindweed_cli.core.boxes import Floats, Ints
 from bindweed_cli.twostage.farmland import Bounds, Cost, FarmlandFertility, Trial
