@@ -1,6 +1,7 @@
 """The guard against overwriting: a command replaces only what it wrote itself."""
 
 import os
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -95,8 +96,6 @@ class OutputFolder:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """Give a folder to libraries that write their own files. What it holds at the end becomes results."""
-        import tempfile  # `detect` never waits for it
-
         self.hold()
         with tempfile.TemporaryDirectory(prefix=".bindweed-", dir=self.path) as folder:
             yield Path(folder)

@@ -105,7 +105,7 @@ def test_an_export_carries_its_record_and_equals_its_cfg(exported, bindweed):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [({"version": 4}, "newer bindweed"), ([], "damaged"), (None, "not written by bindweed")]
+    ("record", "message"), [({"version": 99}, "newer bindweed"), ([], "damaged"), (None, "not written by bindweed")]
 )
 def test_a_record_that_is_not_ours_is_refused(exported, record, message):
     model = onnx.load("a.onnx")
