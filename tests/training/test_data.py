@@ -121,6 +121,24 @@ def test_the_default_budget_follows_the_set_and_the_start(photos, settings, step
     assert (state["settings"]["steps"], state["seen"]) == (pytest.approx(steps, rel=0.01), crops)
 
 
+def test_a_set_with_points_is_learned_through_the_teacher_and_gets_no_score(scenes, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    drawn, rows = Reader().load([scenes]), ["photo,x,y,class"]
+    write("set/classes.txt", "\n".join(drawn.names))
+    for index, one in enumerate(drawn.photos[:4]):
+        name, labels = Path(shutil.copy(one.path, "set")).name, drawn.labels.of_photo(index)
+        rows += [
+            f"{name},{x},{y},{drawn.names[n]}" for (x, y, *_), n in zip(labels.cxcywh, labels.classes, strict=True)
+        ]
+    write("set/points.csv", "\n".join(rows))
+    reports = []
+    outcome = train(Settings(("set",), size=(64, 64), steps=1), "run", reports.append)
+    assert [(one.stage, one.done) for one in reports[-2:]] == [("labelling", 1), ("training", 1)]
+    assert (outcome.map, outcome.record.accuracy) == (None, None)
+    assert hashes(Path("set").glob("*.jpg")) <= set(outcome.record.trained_on)
+    assert train(Settings(("set",), steps=2), "run", resume=True).step == 2
+
+
 def test_mm_per_pixel_is_the_scale_of_the_photos(bindweed):
     photo("set/a.jpg", (256, 128), "0 .5 .5 .2 .2")
     bindweed("train", "set", "--size", 64, "--mm-per-pixel", 0.5, "--steps", 1, "--out", "run")

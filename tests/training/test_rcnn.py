@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,7 +35,7 @@ def untrained(scenes, backbone="paper", scales=3, window=1, side=288):
     for kernel in (one for one in module.parameters() if one.ndim > 1):  # lively enough that no two scores tie
         torch.nn.init.kaiming_normal_(kernel)
     module.rpn.head.bbox_pred.weight.data *= 0.1
-    return SimpleNamespace(module=module, to_onnx=lambda: to_onnx(module, design.record(NAMES)))
+    return SimpleNamespace(module=module, to_onnx=lambda: to_onnx(module, replace(design.record(NAMES), min_zoom=1)))
 
 
 @pytest.mark.parametrize(("backbone", "scales", "window"), [("paper", 3, 3), ("resnet18", 3, 1), ("resnet18", 1, 1)])
