@@ -50,7 +50,8 @@ def _in_boxes(store: FeatureStore, dataset: Dataset, index: int) -> Iterator[Poi
     inside = ((boxes.xyxy[:, None, :2] <= spots) & (spots <= boxes.xyxy[:, None, 2:])).all(axis=2)
     for class_id, own in zip(boxes.classes, inside & (inside.sum(axis=0) == 1), strict=True):
         if own.any():
-            yield Point(path, *spots[(own * fill[fill > 0]).argmax()], class_id)
+            x, y = spots[(own * fill[fill > 0]).argmax()]
+            yield Point(path, x, y, class_id)
 
 
 def _check_classes(teacher: Teacher, dataset: Dataset) -> None:

@@ -16,7 +16,8 @@ _CLEAR_FILL = 0.4  # of the photo's leafiest patch; with less, a spot is on an e
 
 def next_questions(teacher: Teacher, count: int = 5, skipped: Sequence[Spot] = (), seed: int = 0) -> list[Spot]:
     """Return up to `count` unlike spots on the photos that are ready: varied at first, and then the most doubtful."""
-    asked = {(photo, round(x, 4), round(y, 4)) for photo, x, y, *_ in (*teacher.points, *skipped)}
+    answered = [Spot(*point[:3]) for point in teacher.points]
+    asked = {(photo, round(x, 4), round(y, 4)) for photo, x, y in (*answered, *skipped)}
     spots, rows = [], []
     for photo in teacher.store.ready:
         _, fill, vectors, places, _ = teacher.store.features(photo)
