@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from importlib import import_module
 
 import torch
 from torch import distributed, nn
@@ -16,6 +17,8 @@ class World:
         self.cores = max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         self.device = _working_device(device)
         if self.size > 1:
+            # Imported later, it would keep the group's threads alive, and they can abort the process as it exits.
+            import_module("torch.distributed.nn")
             distributed.init_process_group("nccl" if self.device == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
 
@@ -40,7 +43,6 @@ class World:
         return total.item() / self.size
 
     def barrier(self) -> None:
-        """Wait for the others. A process that exits straight after sharing a value can abort in torch's threads."""
         if self.size > 1:
             distributed.barrier()
 
