@@ -9,11 +9,11 @@ from bindweed_cli.commands.console import print_json, print_table, tell, with_pr
 from bindweed_cli.core.errors import BindweedError, plural
 from bindweed_cli.core.names import checked_names
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.core.parallel import threads_for
+from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.labelling.editors import GUIDE
-from bindweed_cli.labelling.prelabelling import Prelabelled, prelabel, summarise_each
+from bindweed_cli.labelling.prelabelling import prelabel, summarise
 from bindweed_cli.model.session import Device
 
 
@@ -65,8 +65,8 @@ def command(
     needed = max(2, len(record.names) if record else 0)
     if 0 < len(names) < needed:
         raise click.UsageError(f"--classes needs at least {needed} names.")
-    photos = []
-    for photo in with_progress(summarise_each(paths, detector, thresh, rows=rows), len(paths), "Looking"):
+    photos, summaries = [], in_streams(lambda path: summarise(path, detector, thresh), paths)
+    for photo in with_progress(summaries, len(paths), "Looking"):
         if isinstance(photo, BindweedError):
             tell(f"Error: {photo}")
         else:
@@ -77,7 +77,13 @@ def command(
     result = prelabel(
         photos, folder, record=record, model_title=title, names=names, crops=crops, count=count, rows=rows, seed=seed
     )
-    _print(result, as_json)
+    counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.suggestions]
+    table = list(zip(result.paths, counts, strict=True))
+    if as_json:
+        entries = [{"photo": path, "boxes": dict(zip(result.names, row, strict=True))} for path, row in table]
+        print_json({"origin": result.origin, "photos": entries})
+    else:
+        print_table(("photo", *result.names), [(path, *row) for path, row in table])
     overlaps = "; the others overlap these" if len(result.paths) < min(count, len(photos)) else ""
     tell(
         f"Picked {len(result.paths)} of {plural(len(photos), 'photo')}{overlaps}. The boxes are {result.origin}. "
@@ -85,13 +91,3 @@ def command(
     )
     if len(photos) < len(paths):
         sys.exit(1)
-
-
-def _print(result: Prelabelled, as_json: bool) -> None:
-    counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.suggestions]
-    rows = list(zip(result.paths, counts, strict=True))
-    if as_json:
-        photos = [{"photo": path, "boxes": dict(zip(result.names, row, strict=True))} for path, row in rows]
-        print_json({"origin": result.origin, "photos": photos})
-    else:
-        print_table(("photo", *result.names), [(path, *row) for path, row in rows])

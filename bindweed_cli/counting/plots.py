@@ -110,18 +110,9 @@ def check_plots(path: Path, places: Sequence[Place]) -> None:
             if len({bool(place.facts[title]) for place in own}) > 1:
                 raise BindweedError(f"{path}: only some rows of plot {own[0].plot} give its {title}. Fill in the rest.")
     firsts: dict[tuple[str, ...], Place] = {}
-    spellings: dict[str, None] = {}
     varying: dict[str, str] = {}
     for place in places:
         first = firsts.setdefault(place.plot_key, place)
-        if place.plot != first.plot:
-            spellings[f"{first.plot} and {place.plot}"] = None
-        varying |= {
-            title: first.plot
-            for title, value in place.facts.items()
-            if value.casefold() != first.facts[title].casefold()
-        }
-    if spellings:
-        notes.warning(f"{path}: names that differ only in case are one plot: {some_of(list(spellings))}.")
+        varying |= {title: first.plot for title in place.facts if place.key([title]) != first.key([title])}
     for title, plot in varying.items():
         notes.info(f"{path}: {title} differs within plot {plot}. If it tells plots apart, name it block, site or date.")

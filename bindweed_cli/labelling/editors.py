@@ -15,8 +15,7 @@ from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.datasets.dataset import Annotations, Dataset
 from bindweed_cli.datasets.formats.coco import format_coco
 from bindweed_cli.datasets.label_text import format_labels
-from bindweed_cli.imaging.drawing import PREVIEW, SHEET_CELL, SHEET_PICTURES, sheet, thumbnail
-from bindweed_cli.imaging.images import encode_jpeg, read_photo, read_small
+from bindweed_cli.imaging.images import encode_jpeg, read_photo
 from bindweed_cli.imaging.photo_files import Size, read_header
 
 GUIDE = "README.txt"
@@ -47,19 +46,18 @@ def write_for_editors(
         "label-studio/config.xml": _config(names),
         GUIDE: _GUIDE_TEXT.format(origin=origin),
     }
-    out.replace_all([*texts, PREVIEW, *(f"photos/{file}" for file in files)], reading=paths)
+    out.replace_all([*texts, *(f"photos/{file}" for file in files)], reading=paths)
     for path, file, header in zip(paths, files, headers, strict=True):
         # Editors disagree on EXIF orientation and on other formats, so only plain JPEGs are copied as they are.
         is_plain = header.is_jpeg and header.orientation == 1
         out.write(f"photos/{file}", Path(path).read_bytes() if is_plain else encode_jpeg(read_photo(path), 97))
     for name, text in texts.items():
         out.write(name, text)
-    small = (read_small(path, SHEET_CELL) for path in paths[:SHEET_PICTURES])
-    out.write(PREVIEW, sheet([thumbnail(image, boxes, names) for image, boxes in zip(small, found, strict=False)]))
 
 
 def _task(file: str, size: Size, boxes: Boxes, names: Names, origin: str) -> dict[str, object]:
     percents = (100 * np.hstack([boxes.xyxy[:, :2], boxes.sizes])).round(4).tolist()
+    regions = [dict(zip(("x", "y", "width", "height"), row, strict=True), rotation=0) for row in percents]
     results = [
         {
             "id": f"box{number}",
@@ -68,16 +66,9 @@ def _task(file: str, size: Size, boxes: Boxes, names: Names, origin: str) -> dic
             "to_name": "image",
             "original_width": size[0],
             "original_height": size[1],
-            "value": {
-                "x": x,
-                "y": y,
-                "width": width,
-                "height": height,
-                "rotation": 0,
-                "rectanglelabels": [names[class_id]],
-            },
+            "value": region | {"rectanglelabels": [names[class_id]]},
         }
-        for number, ((x, y, width, height), class_id) in enumerate(zip(percents, boxes.classes, strict=True))
+        for number, (region, class_id) in enumerate(zip(regions, boxes.classes, strict=True))
     ]
     return {
         "data": {"image": f"/data/local-files/?d=photos/{quote(file)}"},

@@ -10,7 +10,7 @@ from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.detect.detector import Detector
 from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.imaging.images import resize, shrunk
+from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.vegetation import Mask, boxed, clear_vegetation, pixel_boxes
 from bindweed_cli.labelling.labels import BoxLabel, Classes, PhotoLabels, box_labels
 from bindweed_cli.labelling.pictures import Pictures
@@ -47,30 +47,26 @@ class MistakeFinder:
         return number is not None
 
     def likeliest_first(self) -> list[tuple[int, Mistake]]:
-        labels = self._project.labels
         for number, (then, *_) in self._looked_with.copy().items():
-            if then is not labels[number]:
+            if then is not self._project.labels[number]:
                 self._look_at(number)
         found = [(number, mistake) for number, own in self._found.copy().items() for mistake in own]
         return sorted(found, key=lambda one: -one[1].urgency)
 
     def _look_at(self, number: int) -> None:
         project, found = self._project, []
-        labels, classes, detector = project.labels[number], project.classes, self._newest_model()
-        if labels.stage == "earlier" and self._pictures.is_usable(number):
-            # No model may suggest changes to the labels that models are scored against.
-            found = find_mistakes(
-                project.path(number), labels, classes, None if project.is_held_out(number) else detector
-            )
-        self._found[number], self._looked_with[number] = found, (labels, classes, detector)
+        labels, classes, newest = project.labels[number], project.classes, self._newest_model()
+        detector = None if project.is_held_out(number) else newest  # no model has a say in the labels that score it
+        if labels.stage == "earlier" and (read := self._pictures.read(number, _SIDE, detector)):
+            found = find_mistakes(*read, labels, classes, detector)
+        self._found[number], self._looked_with[number] = found, (labels, classes, newest)
 
 
-def find_mistakes(path: str, labels: PhotoLabels, classes: Classes, detector: Detector | None) -> list[Mistake]:
+def find_mistakes(
+    picture: Picture, small: Image, labels: PhotoLabels, classes: Classes, detector: Detector | None
+) -> list[Mistake]:
     """Look at one photo. Without a detector, only its green is asked about."""
-    picture = Picture.read(
-        path, lambda size: max(shrunk(size, _SIDE), detector.needed_size(size) if detector else (0, 0))
-    )
-    green = clear_vegetation(resize(picture.pixels, shrunk(picture.size, _SIDE)))
+    green = clear_vegetation(small)
     found = detector(picture, _FAINT).clipped() if detector else Boxes.of()
     answered = [one.box for one in labels.boxes if one.class_id in classes.numbers]
     mistakes = _unlabelled(found, green, Boxes.of(answered, [0] * len(answered)))

@@ -1,7 +1,7 @@
 """`prelabel`: from a folder of photos to the few most worth correcting in an editor, with suggested boxes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -12,16 +12,13 @@ from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.core.names import Names, class_numbers
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.core.parallel import in_streams
 from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.detect.detector import Detector
-from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.imaging.images import resize, shrunk
-from bindweed_cli.imaging.photo_files import Size, check_not_annotated
-from bindweed_cli.imaging.usable import why_unusable
+from bindweed_cli.imaging.images import read_small
 from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
 from bindweed_cli.labelling.editors import write_for_editors
-from bindweed_cli.labelling.rows import Rows, find_rows
+from bindweed_cli.labelling.pictures import read_ground
+from bindweed_cli.labelling.rows import on_rows
 from bindweed_cli.model.record import Record
 from bindweed_cli.model.suppression import best_class_only
 
@@ -30,12 +27,10 @@ _LEAST_AREA, _SLACK = 0.00012, 0.008  # shares of the photo; people draw boxes a
 _LEAST_BOXED = 0.5  # of all vegetation, for a model to count as fitting
 
 
-@dataclass(frozen=True)
-class PhotoSummary:
+class PhotoSummary(NamedTuple):
     path: str
     from_model: Boxes
-    from_vegetation: Boxes
-    rows: Rows | None
+    clumps: Floats  # the corners of each clump of vegetation
     green: float  # the share of the photo
     green_boxed: float  # the same, inside the model's boxes
     doubt: float  # the model's boxes, weighed by how near each scored to the threshold
@@ -49,16 +44,15 @@ class Prelabelled(NamedTuple):
     origin: str
 
 
-def summarise(path: str, detector: Detector | None, threshold: float, *, rows: bool) -> PhotoSummary:
-    def needed(size: Size) -> Size:
-        return max(shrunk(size, _SIDE), detector.needed_size(size) if detector else (0, 0))
-
-    picture = Picture.read(path, needed)
-    check_not_annotated(path, picture.header)
-    small = resize(picture.pixels, shrunk(picture.size, _SIDE))
-    if why := why_unusable(small, needs_colour=detector.needs_colour if detector else True):
-        raise BindweedError(f"{path} {why}.")
-    faint = best_class_only(detector(picture, threshold / 2)).clipped() if detector else Boxes.of()
+def summarise(path: str, detector: Detector | None, threshold: float | None) -> PhotoSummary | BindweedError:
+    """Summarise a photo, or say why not. The threshold defaults to the model's."""
+    if threshold is None:
+        threshold = detector.record.threshold if detector else 0
+    try:
+        picture, small = read_ground(path, _SIDE, detector, needs_colour=not detector or detector.needs_colour)
+        faint = best_class_only(detector(picture, threshold / 2)).clipped() if detector else Boxes.of()
+    except BindweedError as error:
+        return error
     found, vegetation = faint[faint.scores > threshold], clear_vegetation(small)
     clumps = find_clumps(vegetation, round(_LEAF_GAP * max(vegetation.shape)))
     corners = clumps.xyxy[clumps.areas >= _LEAST_AREA * vegetation.size] + _SLACK * np.array([-1, -1, 1, 1])
@@ -67,29 +61,12 @@ def summarise(path: str, detector: Detector | None, threshold: float, *, rows: b
     return PhotoSummary(
         path,
         found,
-        Boxes.of(corners, np.zeros(len(corners))).clipped(),
-        find_rows(vegetation) if rows else None,
+        corners,
         green,
         green_boxed,
         doubt=float((1 - np.abs(faint.scores / max(threshold, 0.01) - 1)).clip(0).sum()),
         appearance=np.array([*colours, np.sqrt(green), np.log1p(len(corners))]),
     )
-
-
-def summarise_each(
-    paths: Sequence[str], detector: Detector | None, threshold: float | None = None, *, rows: bool = False
-) -> Iterator[PhotoSummary | BindweedError]:
-    """Summarise every photo, or say why not. The threshold defaults to the model's."""
-    if threshold is None:
-        threshold = detector.record.threshold if detector else 0
-
-    def attempt(path: str) -> PhotoSummary | BindweedError:
-        try:
-            return summarise(path, detector, threshold, rows=rows)
-        except BindweedError as error:
-            return error
-
-    return in_streams(attempt, paths)
 
 
 def pick(photos: Sequence[PhotoSummary], count: int, seed: int) -> list[PhotoSummary]:
@@ -100,7 +77,7 @@ def pick(photos: Sequence[PhotoSummary], count: int, seed: int) -> list[PhotoSum
     looks = (looks - looks.mean(axis=0)) / looks.std(axis=0).clip(1e-6)
     groups = KMeans(min(count, len(np.unique(looks, axis=0))), n_init=4, random_state=seed).fit_predict(looks)
     # Without a model, a photo with more plants teaches more.
-    worth = np.array([photo.doubt + len(photo.from_vegetation) / 100 for photo in photos])
+    worth = np.array([photo.doubt + len(photo.clumps) / 100 for photo in photos])
     order = np.lexsort((-worth, groups))
     rank = np.empty(len(photos), np.int64)
     rank[order] = np.arange(len(photos)) - np.searchsorted(groups[order], groups[order])
@@ -134,15 +111,15 @@ def prelabel(
         record = None
     names = names or (record.names if record and len(record.names) >= 1 + rows else ("crop", "weed"))
     crop, weed = _crop_and_weed(names, crops, record) if rows or not record else (0, 0)
-    picked, suggestions = pick(photos, count, seed), []
+    picked, suggestions, rowless = pick(photos, count, seed), [], 0
     for photo in picked:
-        boxes = photo.from_model if record else photo.from_vegetation
-        if photo.rows or not record:
-            is_crop = photo.rows.hold(boxes) if photo.rows else np.zeros(len(boxes), bool)
+        boxes = photo.from_model if record else Boxes.of(photo.clumps, np.full(len(photo.clumps), weed)).clipped()
+        if rows and (is_crop := on_rows(clear_vegetation(read_small(photo.path, _SIDE)), boxes)) is not None:
             boxes = replace(boxes, classes=np.where(is_crop, crop, weed))
+        elif rows:
+            rowless += 1
         suggestions.append(boxes)
-    rowless = sum(not photo.rows for photo in picked)
-    if rows and rowless:
+    if rowless:
         notes.info(f"No rows were visible in {plural(rowless, 'picked photo')}.")
     origin = f"model-labelled suggestions, from {model_title if record else 'a vegetation mask'}"
     write_for_editors([photo.path for photo in picked], suggestions, names, origin, out)

@@ -1,6 +1,4 @@
-"""Finding straight crop rows in a photo's vegetation."""
-
-from dataclasses import dataclass
+"""Which plants stand on straight crop rows."""
 
 import cv2
 import numpy as np
@@ -8,46 +6,29 @@ from numpy.typing import ArrayLike
 
 from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints
 from bindweed_cli.imaging.images import shrunk, size_of
-from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import Mask
 
 _ROW_SIDE, _ROW_CONTRAST, _ON_ROW = 96, 0.8, 0.25
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Straight crop rows, as the green cover of each line of pixels that runs along them."""
-
-    size: Size
-    across: Floats  # a unit vector
-    cover: Floats
-
-    def hold(self, boxes: Boxes) -> Flags:
-        """Tell which plants stand on a row."""
-        cover = self.cover.take(_lines(boxes.cxcywh[:, :2] * self.size, self.across), mode="clip")
-        return cover > _ON_ROW * self.cover.max()
-
-
-def find_rows(vegetation: Mask) -> Rows | None:
-    """Return the direction across which cover varies most, if it varies enough for rows."""
+def on_rows(vegetation: Mask, plants: Boxes) -> Flags | None:
+    """Rows run along the lines whose green cover differs most. Return None if it differs too little for rows."""
     size = shrunk(size_of(vegetation), _ROW_SIDE)
     green = cv2.resize(vegetation, size, interpolation=cv2.INTER_AREA).ravel() / 255
-    if not green.any():
-        return None
     places = np.indices(size[::-1]).reshape(2, -1)[::-1].T + 0.5
-    best, best_contrast = None, _ROW_CONTRAST
+    best, best_spread = None, _ROW_CONTRAST * green.mean()
     for angle in np.radians(np.arange(0, 180, 3)):
-        across = np.array([np.cos(angle), np.sin(angle)])
-        lines = _lines(places, across)
+        lines = _lines(places, angle)
         cover = _smoothed(np.bincount(lines, green)) / _smoothed(np.bincount(lines)).clip(100)
-        contrast = cover[lines].std() / green.mean()
-        if contrast > best_contrast:
-            best, best_contrast = Rows(size, across, cover), contrast
+        if (spread := cover[lines].std()) > best_spread:
+            at_plants = cover.take(_lines(plants.cxcywh[:, :2] * size, angle), mode="clip")
+            best, best_spread = at_plants > _ON_ROW * cover.max(), spread
     return best
 
 
-def _lines(places: Floats, across: Floats) -> Ints:
-    return (places @ across + 2 * _ROW_SIDE).astype(int)
+def _lines(places: Floats, angle: float) -> Ints:
+    """Number the lines of pixels that run across this direction, and return each place's."""
+    return (places @ np.array([np.cos(angle), np.sin(angle)]) + 2 * _ROW_SIDE).astype(int)
 
 
 def _smoothed(values: ArrayLike) -> Floats:

@@ -1,10 +1,10 @@
 """The page's web server. It answers on loopback only, and only under an address that holds a secret."""
 
 import logging
+import mimetypes
 import secrets
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import cv2
@@ -27,7 +27,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _MOST_BYTES, _LARGEST_SIDE = 2**20, 8192
 
 
@@ -54,19 +53,12 @@ class Server:
 
 
 def create_app(session: Session) -> Flask:
-    app = Flask(__name__, static_folder=None)
+    for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+        mimetypes.add_type(kind, suffix)  # Windows' registry often has wrong ones, which browsers refuse
+    app = Flask(__name__, static_folder="page")
+    app.add_url_rule("/", "index", partial(app.send_static_file, "index.html"))
     _add_guards(app)
-    _add_readings(app, session)
-    _add_actions(app, session)
-    # Windows' registry often has wrong types, and browsers refuse a module without the right one.
-    files = {path.name: path for path in (Path(__file__).parent / "page").iterdir()}
-
-    @app.get("/")
-    @app.get("/page/<name>")
-    def page(name: str = "index.html") -> Response:
-        path = files.get(name) or abort(404)
-        return Response(path.read_bytes(), mimetype=_TYPES[path.suffix])
-
+    _add_routes(app, session)
     return app
 
 
@@ -91,7 +83,7 @@ def _add_guards(app: Flask) -> None:
         return {"error": str(error)}, 400
 
 
-def _add_readings(app: Flask, session: Session) -> None:
+def _add_routes(app: Flask, session: Session) -> None:
     photo = f"/photos/<int(max={len(session.project.photos) - 1}):number>"
     routes: dict[str, Callable[..., Json]] = {
         "/status": views.status,
@@ -120,8 +112,6 @@ def _add_readings(app: Flask, session: Session) -> None:
     def plant_at(number: int, point: str) -> Json:
         return {"box": session.pictures.plant_at(number, *msgspec.json.decode(point, type=tuple[Fraction, Fraction]))}
 
-
-def _add_actions(app: Flask, session: Session) -> None:
     @app.post("/<any(classes, change, train, undo, redo):action>")
     def act(action: str) -> Json:
         step = None

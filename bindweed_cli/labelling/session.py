@@ -102,7 +102,7 @@ class Session:
         if box and not (box.box[0] < box.box[2] and box.box[1] < box.box[3]):
             raise BindweedError("A box must have a width and a height.")
         if not project.is_copied(change.photo):
-            self.pictures.read(change.photo)
+            self.pictures.pixels(change.photo)  # refuses a photo that cannot be labelled
         with project.lock:
             labels = project.labels[change.photo]
             if point:
@@ -131,7 +131,7 @@ class Session:
             notes.warning(f"{error} You can still draw boxes.")
             return False
         for number in set(self.leaves.numbers.values()) - self.leaves.ready.keys():
-            self.pictures.is_usable(number)  # so that the page can say why not
+            self.pictures.read(number)  # so that the page can say why not
         return True
 
     def save_next(self) -> bool:
@@ -144,7 +144,7 @@ class Session:
                 read_small(self.project.path(number), 1)  # a damaged photo would stop every training
         except BindweedError as error:
             notes.warning(f"Left out a photo: {error}")
-            self.pictures.is_usable(number)
+            self.pictures.read(number)
         else:
             self.project.save_photo(number)
         if len(self.unsaved) == 1:

@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import to_builtins
 
 from bindweed_cli.detect.pictures import Picture
-from bindweed_cli.imaging.photo_files import read_header
 from bindweed_cli.labelling.labels import box_labels
 from bindweed_cli.labelling.session import Session
 
@@ -62,11 +61,11 @@ def blind_check(session: Session) -> Json:
 
 
 def photo(session: Session, number: int) -> Json:
-    project, labels, is_usable = session.project, session.project.labels[number], session.pictures.is_usable(number)
+    project, labels, read = session.project, session.project.labels[number], session.pictures.read(number)
     return {
         "number": number,
         "name": _text(project.photos[number].name),
-        "size": read_header(project.path(number)).size if is_usable else None,
+        "size": read[0].size if read else None,
         "failure": _text(session.pictures.left_out.get(number, "")),
         "stage": labels.stage,
         "is_held_out": project.is_held_out(number),

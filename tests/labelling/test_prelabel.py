@@ -15,7 +15,7 @@ from samples import blob_model, write
 from bindweed_cli import Boxes
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.labelling.rows import find_rows
+from bindweed_cli.labelling.rows import on_rows
 
 
 def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos):
@@ -110,9 +110,9 @@ def test_plants_on_rows_are_crop(degrees):
     corners = find_clumps(mask).xyxy
     boxes = Boxes.of(corners, np.zeros(len(corners)))
     is_central = np.hypot(*(boxes.cxcywh[:, :2] - 0.5).T) < 0.2
-    assert find_rows(mask).hold(boxes).tolist() == (~is_central).tolist()
+    assert on_rows(mask, boxes).tolist() == (~is_central).tolist()
 
 
 def test_even_cover_has_no_rows():
     mask = (np.random.default_rng(0).random((300, 300)) < 0.2).astype(np.uint8) * 255
-    assert find_rows(mask) is None
+    assert on_rows(mask, Boxes.of()) is on_rows(0 * mask, Boxes.of()) is None

@@ -21,6 +21,7 @@ from bindweed_cli.detect.sources import list_sources
 from bindweed_cli.labelling import views
 from bindweed_cli.labelling.labels import BoxLabel, Classes, PhotoLabels, PlantClass, PointLabel, box_labels
 from bindweed_cli.labelling.mistakes import find_mistakes
+from bindweed_cli.labelling.pictures import read_ground
 from bindweed_cli.labelling.project import Project
 from bindweed_cli.labelling.session import Change, Session
 
@@ -322,7 +323,7 @@ def test_a_label_that_the_model_names_otherwise_is_doubted_until_it_is_checked(s
     found = model(read_photo(path))[0]
     (label,) = box_labels(Boxes.of(found.xyxy.clip(0, 1), 1 - found.classes))
     for labels, expected in ((label, found.classes.tolist()), (BoxLabel(label.id, label.box, label.class_id), [])):
-        asked = find_mistakes(path, PhotoLabels((labels,)), Classes.of(model.names), model)
+        asked = find_mistakes(*read_ground(path, 640, model), PhotoLabels((labels,)), Classes.of(model.names), model)
         assert [one.looks_like for one in asked if one.label.id == label.id] == expected
 
 
@@ -330,7 +331,8 @@ def test_no_model_has_a_say_in_held_out_photos(scenes, monkeypatch):
     shutil.copytree(scenes, "set/train"), photo("set/valid/a.jpg", label=""), shutil.move("set/train/obj.names", "set")
     session, asked = opened("set", names=()), {}
     monkeypatch.setattr(
-        "bindweed_cli.labelling.mistakes.find_mistakes", lambda path, *rest: asked.update({path: rest[-1]}) or []
+        "bindweed_cli.labelling.mistakes.find_mistakes",
+        lambda picture, *rest: asked.update({picture.path: rest[-1]}) or [],
     )
     mistakes(session)
     assert (
