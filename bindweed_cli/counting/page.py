@@ -11,7 +11,7 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.files import distinct_stems, portable
 from bindweed_cli.core.outputs import OutputFolder
-from bindweed_cli.counting.columns import design_columns
+from bindweed_cli.counting.plots import design_columns
 from bindweed_cli.counting.tables import Counted, Measures, Plot
 from bindweed_cli.counting.treatments import Treatment, treatment_name
 from bindweed_cli.imaging.drawing import colour_of, encode_annotated, tinted

@@ -1,16 +1,47 @@
-"""The user's table of which photo shows which plot."""
+"""The user's table of which photo shows which plot, and what its columns mean."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.paths import match_listed
-from bindweed_cli.counting.columns import Columns, columns_of, design_columns
 from bindweed_cli.counting.spreadsheets import Sheet, read_sheets
+
+_NUMBER = r"( ?(id|no|nr|num|number|name|code|label))?"
+_PHOTO = (r"photo", r"((photo|image|picture) ?)?(file|path)( ?(name|path))?", rf"(photo|image|picture|img)s?{_NUMBER}")
+PLOT = (r"plot", rf"plots?{_NUMBER}")
+_AREA = re.compile(r"(?:(?:photo|image|picture|frame|quadrat|ground) ?)?area ?(?:in )?(?:(\w+?) ?2|sq ?(\w+))")
+_SQUARE_METRES = {"m": 1.0, "dm": 1e-2, "cm": 1e-4, "mm": 1e-6, "ft": 0.3048**2, "in": 0.0254**2}
+# The trial's design. Each role's titles are in order of preference.
+TREATMENT = (
+    r"treatment",
+    r"(treatment|trt) ?name",
+    rf"(treatment|trt){_NUMBER}",
+    r"((application|spray|herbicide|product) )?(dose|dosage|rate|timing)( .+)?|(application|spray) date",
+)
+BLOCK = (rf"(blocks?|bloc|blk){_NUMBER}", rf"(rep|replicate|replication){_NUMBER}")
+SITE_OR_DATE = (
+    rf"(site|location|field|farm|trial|experiment){_NUMBER}",
+    rf"(year|season|(?!application|spray)(\w+ )?date|day|dat|das|week|visit|assessment){_NUMBER}",
+    r"(days|weeks) after .+",
+)
+
+
+class Columns(NamedTuple):
+    """Positions in the header."""
+
+    photo: int
+    plot: int
+    area: int | None
+    square_metres: float  # in one unit of the area
+    others: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -30,6 +61,17 @@ class Place:
 
     def key(self, titles: Iterable[str]) -> tuple[str, ...]:
         return tuple(self.facts[title].casefold() for title in titles)
+
+
+def with_role(titles: Iterable[str], role: Sequence[str]) -> list[str]:
+    """Return the titles that have a role, such as BLOCK, the preferred one first."""
+    names = {title: _words(title.partition("(")[0]) for title in titles}  # brackets hold a unit or a hint
+    return list(dict.fromkeys(title for pattern in role for title in names if re.fullmatch(pattern, names[title])))
+
+
+def design_columns(titles: Iterable[str]) -> list[str]:
+    """Return the titles that tell plots apart: plot 1 of another block, site or date is another plot."""
+    return with_role(titles, SITE_OR_DATE + BLOCK + TREATMENT)
 
 
 def read_plots(path: Path, photos: Mapping[str, str], area_m2: float | None) -> tuple[list[Place], str]:
@@ -65,7 +107,7 @@ def _table(path: Path) -> tuple[Sheet, list[str], Columns]:
     tables = []
     for sheet in read_sheets(path):
         for line, row in islice(sheet.rows, 100):
-            columns = columns_of(row, f"{path}:{line}") if len(row) > 1 else None
+            columns = _columns(row, f"{path}:{line}") if len(row) > 1 else None
             if columns:
                 tables.append((sheet, row, columns))
                 break
@@ -74,6 +116,40 @@ def _table(path: Path) -> tuple[Sheet, list[str], Columns]:
     if len(tables) > 1:
         raise BindweedError(f"{path} has {len(tables)} sheets of photos and plots. Save the one to use by itself.")
     return tables[0]
+
+
+def _columns(header: Sequence[str], where: str) -> Columns | None:
+    """Return None for a row that does not name both a photo and a plot, as a header does."""
+    titles = [_words(cell) for cell in header]
+    photo, plot = _matching(titles, _PHOTO), _matching(titles, PLOT)
+    if not photo or not plot:
+        return None
+    units = {place: _SQUARE_METRES[unit] for place, unit in enumerate(map(_unit, titles)) if unit in _SQUARE_METRES}
+    for places in (photo, plot, list(units)):
+        if len(places) > 1:
+            raise BindweedError(f"{where}: {header[places[0]]} and {header[places[1]]} mean the same. Rename one.")
+    others: dict[str, int] = {}
+    for place, title in enumerate(header):
+        if place not in (*photo, *plot, *units) and title:
+            others[f"{title}_{place + 1}" if title in others else title] = place
+    area = next(iter(units), None)
+    return Columns(photo[0], plot[0], area, next(iter(units.values()), 1.0), others)
+
+
+def _matching(titles: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """Return the titles that fit the first pattern which any fits."""
+    fits = ([place for place, title in enumerate(titles) if re.fullmatch(pattern, title)] for pattern in patterns)
+    return next(filter(None, fits), [])
+
+
+def _unit(title: str) -> str:
+    match = _AREA.fullmatch(title)
+    return match[1] or match[2] if match else ""
+
+
+@cache
+def _words(title: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).casefold()))
 
 
 def _place(row: list[str], width: int, columns: Columns, where: str) -> Place:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bindweed_cli.core.errors import plural
-from bindweed_cli.counting.columns import design_columns
+from bindweed_cli.counting.plots import design_columns
 from bindweed_cli.counting.tables import PLANT_COVER, Measures, Row, rounded
 from bindweed_cli.model.record import Record
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bindweed_cli.core.boxes import Floats, Ints
-from bindweed_cli.counting.columns import SITE_OR_DATE, with_role
-from bindweed_cli.counting.plots import Place
+from bindweed_cli.counting.plots import SITE_OR_DATE, Place, with_role
 from bindweed_cli.detect.detector import Detector
 
 Row = dict[str, Any]

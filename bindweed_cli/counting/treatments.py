@@ -9,8 +9,7 @@ import numpy as np
 from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.counting.abbott import Control, abbott
-from bindweed_cli.counting.columns import BLOCK, SITE_OR_DATE, TREATMENT, with_role
-from bindweed_cli.counting.plots import Place
+from bindweed_cli.counting.plots import BLOCK, SITE_OR_DATE, TREATMENT, Place, with_role
 from bindweed_cli.counting.tables import Measures, Plot, Row, natural
 
 _SUMS = ("_count", "_leaf_cm2")
