@@ -100,9 +100,8 @@ def run_training(reader: Reader, out: Path, resume: bool, device: str, as_json: 
     from bindweed_cli.training.train import train  # --help needs no torch
 
     paths: dict[str, Any] = {name: tuple(map(os.path.abspath, given.get(name, ()))) for name in ("datasets", "borrow")}
-    paths |= {
-        name: one and os.path.abspath(one) for name, one in (("valid", given["valid"]), ("names", reader.names_file))
-    }
+    for name, path in (("valid", given["valid"]), ("names", reader.names_file)):
+        paths[name] = os.path.abspath(path) if path else None
     settings = Settings(class_map=dict(reader.class_map), crowds_as_plants=reader.crowds_as_plants, **given | paths)
     stated = [name for name in vars(settings) if context.get_parameter_source(name) == ParameterSource.COMMANDLINE]
     outcome = train(settings, out, _ProgressLines(), resume=resume, stated=stated, device=device, started=started)
@@ -145,15 +144,9 @@ def _print_outcome(outcome: "Outcome") -> None:
             "It has no score: too few photos have boxes that it did not learn. "
             f"Give some with --valid, or box at least {LEAST_TO_HOLD_OUT} new ones, so that a fifth can be held out."
         )
-    elif accuracy.map50_range:
-        low, high = accuracy.map50_range
-        click.echo(
-            f"Validation mAP50 {accuracy.map50:.3f} on {accuracy.photos:,} photos. "
-            f"On more photos like them, expect {low:.2f} to {high:.2f} (a 90% range)."
-        )
     else:
-        click.echo(
-            f"Validation mAP50 {accuracy.map50:.3f} on {plural(accuracy.photos, 'photo')}. "
-            "Those are too few photos to trust it, or to give a range."
-        )
+        doubt = "Those are too few photos to trust it, or to give a range."
+        if accuracy.map50_range:
+            doubt = "On more photos like them, expect {:.2f} to {:.2f} (a 90% range).".format(*accuracy.map50_range)
+        click.echo(f"Validation mAP50 {accuracy.map50:.3f} on {plural(accuracy.photos, 'photo')}. {doubt}")
     tell(f"Try it: bindweed detect PHOTO --model {shlex.quote(str(outcome.model))}")

@@ -15,6 +15,7 @@ from bindweed_cli import load
 from bindweed_cli.darknet.architectures import write_cfg
 from bindweed_cli.darknet.network import parse_network, read_network
 from bindweed_cli.darknet.weights import read_weights
+from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.training.recipes.quick import recipe as quick_recipe
 from bindweed_cli.training.recipes.yolo import starting_weights
 from bindweed_cli.training.settings import Settings
@@ -79,6 +80,18 @@ def test_a_loss_that_turns_nan_keeps_the_best_weights(bindweed, drawn, monkeypat
         "train", drawn[0], "--valid", drawn[1], "--model", write("a.cfg", SMALL_CFG), "--steps", 120, "--out", "run"
     )
     assert load("run/best.cfg").names == ("sugar_beet", "weed")
+
+
+@pytest.mark.parametrize(("photos", "said"), [(3, "too few photos"), (8, "(a 90% range)")])
+def test_a_score_says_what_it_rests_on(bindweed, drawn, scenes, photos, said):
+    valid = write("valid.txt", "".join(f"{drawn[1]}/drawn_{index}.jpg\n" for index in range(photos)))
+    call = ("train", scenes, "--valid", valid, "--names", scenes / "obj.names", "--size", 128, "--steps", 1)
+    assert re.search(f"on {photos} photos.*{re.escape(said)}", bindweed(*call, "--out", "run").stdout)
+    accuracy = load("run/best.cfg").record.accuracy
+    assert (accuracy, accuracy.photos) == (load("run").record.accuracy, photos)
+    detector, labels = load("run"), Reader().load([valid])
+    found = [np.bincount(detector(cv2.imread(one.path)).classes, minlength=2) for one in labels.photos]
+    assert accuracy.count_bias == pytest.approx(np.mean(found, axis=0) - labels.class_counts / photos, abs=1e-3)
 
 
 def test_minutes_end_a_run(bindweed, scenes):
