@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bindweed_cli.commands import mosaic_options, options
+from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import threads_for
@@ -32,9 +32,9 @@ _POLYGONS = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".fgb", ".zip
 @options.crop
 @options.thresh
 @options.tile
-@mosaic_options.mm_per_pixel
-@mosaic_options.photo_side
-@mosaic_options.bands
+@options.mm_per_pixel
+@options.photo_side
+@options.bands
 @options.device
 @options.as_json
 def command(

@@ -68,6 +68,49 @@ model_names = click.option("--names", type=PATH, help="The model's class names, 
 datasets = click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PATH)
 
 
+def _require_model(ctx: click.Context, param: click.Parameter, model: str | None) -> str:
+    if model is None:
+        raise click.UsageError(
+            "Missing option '--model'. A model that has not seen your crop and camera can take the crop for weeds, "
+            "so there is no default. Label a few photos of your own field, and check a model on them first: "
+            "`bindweed map --gt LABELLED_PHOTOS --model MODEL --report check`."
+        )
+    return model
+
+
+# The commands that decide where herbicide goes have no default model.
+required_model = click.option(
+    "--model",
+    callback=_require_model,
+    help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model.  [required]",
+)
+
+
+def _parse_bands(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    bands = tuple(int(part) if part.strip().isdecimal() else 0 for part in text.split(","))
+    if not len(bands) == len(set(bands) - {0}) == 3:
+        raise click.BadParameter("give the numbers of the red, green and blue bands, such as 3,2,1.")
+    return bands
+
+
+bands = click.option(
+    "--bands", metavar="R,G,B", callback=_parse_bands, help="A mosaic's bands.  [default: as it names them]"
+)
+mm_per_pixel = click.option(
+    "--mm-per-pixel",
+    type=ABOVE_ZERO,
+    help="The ground scale of the model's training photos, as in `train`.  [default: as the model says]",
+)
+photo_side = click.option(
+    "--photo-side",
+    type=POSITIVE,
+    metavar="PIXELS",
+    help="The longer side of those photos.  [default: as the model says]",
+)
+
+
 def _parse_class_map(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str | None]:
     pairs = []
     for text in given:

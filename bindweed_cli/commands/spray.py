@@ -10,7 +10,6 @@ import click
 
 from bindweed_cli.commands import options
 from bindweed_cli.commands.console import tell
-from bindweed_cli.commands.required_model import required_model
 from bindweed_cli.core.errors import plural
 from bindweed_cli.core.parallel import cores
 from bindweed_cli.detect.detector import load
@@ -44,7 +43,7 @@ def _test(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> None:
 
 @click.command("spray")
 @click.argument("source", metavar="VIDEO|CAMERA")
-@required_model
+@options.required_model
 @click.option("--nozzles", required=True, type=click.IntRange(1, 1000), is_eager=True)
 @_metres("--width", "width_m", required=True, type=options.ABOVE_ZERO, help="The ground across the picture.")
 @_metres("--offset", "offset_m", required=True, help="From the nozzles forward to the picture's centre.")

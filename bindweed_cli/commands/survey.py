@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from bindweed_cli.commands import mosaic_options, options
+from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
-from bindweed_cli.commands.required_model import required_model
 from bindweed_cli.core.parallel import threads_for
 from bindweed_cli.detect.detector import load
 from bindweed_cli.model.session import Device
@@ -16,15 +15,15 @@ from bindweed_cli.reports.pages import REPORT
 @click.command("survey")
 @click.argument("sources", metavar="ORTHO.tif|PHOTOS...", nargs=-1, required=True)
 @click.option("--out", required=True, type=options.PATH, metavar="DIR")
-@required_model
+@options.required_model
 @options.weights
 @options.thresh
 @options.crop
 @click.option("--weed", "weeds", multiple=True, metavar="CLASS", help="Count as weeds.  [default: all but the crop]")
-@mosaic_options.mm_per_pixel
-@mosaic_options.photo_side
+@options.mm_per_pixel
+@options.photo_side
 @click.option("--boundary", type=options.PATH, metavar="FILE", help="Survey only this field, as polygons.")
-@mosaic_options.bands
+@options.bands
 @click.option("--height", "height_m", type=options.ABOVE_ZERO, metavar="M", help="Of photos, above the ground.")
 @click.option(
     "--heading",

@@ -18,7 +18,7 @@ from bindweed_cli.model.runner import Look
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
 
-_SAME_PLANT = 0.4
+_SEAM_IOU = 0.4
 _NEAR_SEAM = 0.03  # of the overlap
 
 
@@ -78,7 +78,7 @@ class Tiling:
                 overlap = iou(_inside(xyxy[first], common)[:, None], _inside(xyxy[second], common))
                 if not self.one_class:
                     overlap *= boxes.classes[first, None] == boxes.classes[second]
-                ours, theirs = mutual_best(overlap, _SAME_PLANT)
+                ours, theirs = mutual_best(overlap, _SEAM_IOU)
                 for one, other in zip(first[ours].tolist(), second[theirs].tolist(), strict=True):
                     groups.join(one, other)
         return _one_box_each(replace(boxes, xyxy=xyxy / (self.size * 2)), groups, is_cut, seen_better).best_first()

@@ -66,9 +66,10 @@ def _add_guards(app: Flask) -> None:
     @app.before_request
     def refuse_other_sites() -> None:
         is_local = urlsplit(request.host_url).hostname in ("127.0.0.1", "localhost")
-        is_ours = request.origin in (None, f"http://{request.host}")
+        is_same_origin = request.origin in (None, f"http://{request.host}")
         is_from_outside = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        if not (is_local and is_ours) or (is_from_outside and request.path != "/"):  # a link may lead to the page
+        # A link from outside may lead to the page itself.
+        if not (is_local and is_same_origin) or (is_from_outside and request.path != "/"):
             abort(403)
 
     @app.after_request

@@ -12,7 +12,7 @@ from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
 
 LARGEST_EXPONENT = 30.0  # keeps an untrained network's sizes finite
-_SAME_PLANT = 0.5
+_VOTING_IOU = 0.5
 _BLOCK = 128
 
 
@@ -36,7 +36,7 @@ def decode_proposals(outputs: Sequence[Floats], record: Record, size: Size, thre
     found, weights = _above(xyxy, scores, threshold), scores.sum(axis=1).astype(np.float64)
     for start in range(0, len(found.corners), _BLOCK):
         block = found.corners[start : start + _BLOCK]
-        votes = (iou(block[:, None], xyxy) > _SAME_PLANT) * weights
+        votes = (iou(block[:, None], xyxy) > _VOTING_IOU) * weights
         totals = votes.sum(axis=1, keepdims=True)
         np.divide(votes @ xyxy, totals, out=block, where=totals > 0)
     return found
