@@ -72,7 +72,7 @@ def test_two_ray_nodes_give_the_local_result_though_a_worker_is_killed(isolated,
     )
     assert Path("killed").exists()
     assert len({name.split()[0] for name in os.listdir("nodes")}) == 2
-    assert len(contents("far")) == 25
+    assert len(contents("far")) == 26  # a picture and labels for each photo, the names and the record
     assert contents("far") == contents("near")
     assert contents("far_survey") == contents("near_survey")
 

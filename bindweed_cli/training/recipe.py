@@ -46,6 +46,9 @@ class Recipe(ABC):
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
         """Return what to differentiate, and the figure to log."""
 
+    def calibrate(self) -> None:  # noqa: B027
+        """Adjust the averaged weights after the last step, if the recipe needs that."""
+
     @abstractmethod
     def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
         """Return the model's files, by suffix, for weights that have seen this many images."""

@@ -78,6 +78,8 @@ class Run:
         """Return the latest model's files, unless validation shows that an earlier one was better, and its scores."""
         trainer, recipe, valid = self.trainer, self.trainer.recipe, self.data.valid
         self._exported_step, self._exported_share = trainer.step, self.spent()
+        if self.spent() >= 1:
+            recipe.calibrate()
         files, scores = recipe.files(recipe.record, trainer.seen), None
         if valid or self.spent() >= 1:
             record, scores = measure(cast(bytes, files[".onnx"]), self.data.train, valid, trainer.scoring_device)

@@ -20,13 +20,13 @@ from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.mask_loss import mask_loss
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.recipe import Recipe, own_plants
+from bindweed_cli.training.recipes.quick.calibration import calibrate_cover
 from bindweed_cli.training.recipes.quick.loss import detection_loss
 
 _RATE, _TUNED_PARAMETERS = 0.004, 1e6
 _FINE_TUNING_CROPS = 8  # in a short run, more and smaller steps learn more
 _STEPS_FOR_TEN, _MOST_STEPS = 300, 8000
 _AUXILIARY_DETAIL = 1.5  # their photos are kept this much larger than the input, but never enlarged
-_STEPS_PER_MASK = 3  # the branch costs a fifth of a step, and masks that are guessed from boxes are soon learned
 # The first two layers take a third of a step, and settle early. Each is frozen at its share of the budget.
 _FROZEN_FROM = (0.1, 0.3)
 _DEEP = 10  # convolutions; with fewer, a network needs all of them to keep learning
@@ -54,10 +54,9 @@ class Quick(Recipe):
         self._crops_per_step = _FINE_TUNING_CROPS
 
     def learn_from(self, dataset: Dataset) -> None:
-        store = PhotoStore(dataset, self.record.working_size)
+        self._store = store = PhotoStore(dataset, self.record.working_size)
         synthesis = FieldRecipe(own_plants(store), self._auxiliary) if self._pastes else None
         self._crops = Crops(store, synthesis, self._network.stride, count=self._crops_per_step)
-        self._steps_per_mask = 1 if dataset.has_masks or self._auxiliary else _STEPS_PER_MASK
 
     def begin_step(self, step: int, spent: float) -> float:
         shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
@@ -65,7 +64,7 @@ class Quick(Recipe):
         return super().begin_step(step, spent)
 
     def batches(self, step: int, rng: Generator) -> list[Batch]:
-        with_masks = self._network.mask_layer is not None and step % self._steps_per_mask == 0
+        with_masks = self._network.mask_layer is not None
         return [Batch.of(self._crops.batch(rng, with_masks=with_masks), self._network.input.channels)]
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
@@ -73,6 +72,10 @@ class Quick(Recipe):
         class_weight, clear_side = (1.0, 14) if self._auxiliary else (0.5, 1)
         boxes = detection_loss(outputs, self._heads, batch, class_weight, clear_side)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
+
+    def calibrate(self) -> None:
+        if self._network.mask_layer is not None and not self._auxiliary:  # those are for other fields than these
+            calibrate_cover(self.averaged, self._store)
 
     def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
         return DarknetModel(self._network, self.averaged.dump_weights(seen), record).files(record.threshold)
