@@ -46,6 +46,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
 
 
+@pytest.mark.slow
 def test_two_ray_nodes_give_the_local_result_though_a_worker_is_killed(isolated, bindweed, scenes):
     shutil.copytree(scenes, "photos")
     strip = np.hstack([read_photo(path) for path in sorted(scenes.glob("*.jpg"))] * 3)[..., ::-1].transpose(2, 0, 1)
@@ -77,6 +78,7 @@ def test_two_ray_nodes_give_the_local_result_though_a_worker_is_killed(isolated,
     assert contents("far_survey") == contents("near_survey")
 
 
+@pytest.mark.slow
 def test_two_training_processes_share_one_model(isolated, bindweed, scenes):
     call = ("train", scenes, "--valid", scenes, "--model", write("a.cfg", SMALL_CFG), "--steps", 60)
     launch = (

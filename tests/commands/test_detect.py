@@ -71,6 +71,7 @@ def test_a_second_run_does_not_read_the_first_runs_pictures(bindweed):
     assert bindweed.json("detect", ".") == bindweed.json("detect", ".")
 
 
+@pytest.mark.slow
 def test_one_bad_photo_is_named_and_the_rest_are_done(bindweed):
     paths = [photo(f"in/{index:02d}.jpg") for index in range(12)]
     bindweed("detect", "in")

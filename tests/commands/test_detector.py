@@ -53,6 +53,7 @@ def test_labels_are_saved_but_never_overwritten_and_json_is_escaped(shared, bind
 
 
 @pytest.mark.parametrize(("iou", "points"), [("0.5", 0), ("0.5", 101), ("0.75", 11)])
+@pytest.mark.slow
 def test_map_prints_darknets_report(shared, bindweed, monkeypatch, iou, points):
     _, cfg, weights = model_files(shared, "mobilenetv2-yolov3-nano-voc")
     monkeypatch.chdir(shared / "darknet/map")
@@ -65,6 +66,7 @@ def test_map_prints_darknets_report(shared, bindweed, monkeypatch, iou, points):
     assert ours == pytest.approx(theirs, rel=0.015)
 
 
+@pytest.mark.slow
 def test_calc_anchors_writes_darknets_files_and_beats_its_runs(shared, bindweed):
     recorded = json.loads((shared / "darknet/map/anchors.json").read_text())
     for run in recorded["runs"]:

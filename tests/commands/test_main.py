@@ -36,6 +36,7 @@ def test_help_imports_no_library():
     assert "detect" in process("--help", before=without("numpy", "cv2", "onnxruntime")).stdout
 
 
+@pytest.mark.slow
 def test_models_export_and_run_without_torch_and_training_names_its_extra(scenes):
     assert process("export", "beet", "-o", "a.onnx", before=without("torch")).returncode == 0
     assert (
@@ -72,6 +73,7 @@ def test_models_export_and_run_without_torch_and_training_names_its_extra(scenes
     ],
     ids=lambda value: value[:12],
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_in_little_memory(command, name, content, message):
     result = process(
         command,
@@ -82,6 +84,7 @@ def test_input_past_a_limit_is_refused_in_little_memory(command, name, content, 
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_doctor_runs_the_model_and_names_conflicts(bindweed, monkeypatch):
     assert bindweed.json("doctor")["devices"]["cpu"]["works"]
     monkeypatch.setattr(installation, "_is_installed", lambda package: package in ("onnxruntime", "onnxruntime-gpu"))

@@ -26,12 +26,14 @@ def unread_pipe():
 
 
 @pytest.mark.parametrize("closed", [">&-", "<&- >&- 2>&-"])
+@pytest.mark.slow
 def test_closed_streams_lose_no_result(detect, closed):
     result = subprocess.run(["sh", "-c", f'"$@" {closed}', "sh", *detect], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert len(list(Path("predictions").glob("*.txt"))) == 30
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_loses_no_result(detect, unread_pipe):
     assert subprocess.run(detect, stdout=unread_pipe, stderr=unread_pipe).returncode == 0
     assert len(list(Path("predictions").glob("*.txt"))) == 30

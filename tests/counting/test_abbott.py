@@ -14,6 +14,7 @@ def cube_roots(values):
 
 
 @given(st.integers(0, 10**6), st.integers(4, 8), st.booleans())
+@pytest.mark.slow
 def test_scipys_t_test_just_rejects_each_bound(seed, plots, paired):
     rng = np.random.default_rng(seed)
     treated, untreated = rng.gamma(9, 1, plots), rng.gamma(9, 4, plots if paired else 5)

@@ -250,6 +250,7 @@ def test_the_users_own_table_is_not_overwritten(bindweed, trial):
     assert "not this command's" in bindweed.error(*trial, "--plots", "counts.csv")
 
 
+@pytest.mark.slow
 def test_without_a_model_no_plant_is_named(bindweed, scenes):
     named = bindweed.json("count", scenes, "--out", "counts.csv", "--model", "beet")["photos"]
     told = bindweed("count", scenes, "--out", "counts.csv").stdout
@@ -317,6 +318,7 @@ def test_no_name_becomes_a_formula(name, delimiter):
 
 
 @pytest.mark.parametrize("command", ["detect", "count --out 草.csv", "prelabel --out 草"])
+@pytest.mark.slow
 def test_wildcards_and_other_scripts_on_a_cp1252_console_in_a_spawned_process(scenes, command):
     write("田 é/草.jpg", (scenes / "drawn_0.jpg").read_bytes())
     script = """

@@ -210,6 +210,7 @@ def on_mosaic(plots):
     return "count", "field.tif", "--model", blob_model(mm_per_pixel=2), "--plots", plots, "--out", "mosaic.csv"
 
 
+@pytest.mark.slow
 def test_a_mosaic_gives_the_same_tables_as_its_photos(bindweed, treatments, table):
     as_mosaic(table)
     from_photos = treatments(table, "--area", 0.512**2)

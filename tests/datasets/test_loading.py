@@ -191,6 +191,7 @@ def test_a_blank_line_among_names_is_not_guessed_at():
 
 
 @given(st.lists(st.from_regex(r"[a-zé草<&=#]+( [0-9'$]+)?", fullmatch=True), min_size=1, max_size=5).map(tuple))
+@pytest.mark.slow
 def test_names_round_trip(names):
     assert read_names(write("a.names", format_names(names))) == names
 

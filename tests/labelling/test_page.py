@@ -137,6 +137,7 @@ def answer_truly(page, kind, scenes):
 
 
 @only_chromium
+@pytest.mark.slow
 def test_from_a_folder_to_a_fast_model(visit, bindweed, photos, scenes):
     pytest.importorskip("torch")
     page = visit(photos, names=())
@@ -161,6 +162,7 @@ def test_from_a_folder_to_a_fast_model(visit, bindweed, photos, scenes):
     assert len(bindweed.json(*shlex.split(page.locator("#count-command").text_content())[1:])["photos"]) == 12
 
 
+@pytest.mark.slow
 def test_an_answer_goes_to_the_leaf_in_view_and_changes_the_tint(visit, photos, scenes):
     page = visit(photos)
     seen(page, "#close-up")
@@ -191,6 +193,7 @@ def test_an_answer_goes_to_the_leaf_in_view_and_changes_the_tint(visit, photos, 
     assert settled(page) and (*corrected[:3], "soil") in points()
 
 
+@pytest.mark.slow
 def test_without_the_teacher_boxes_are_drawn_and_only_deliberately(visit, photos, scenes, no_teacher):
     page = visit(photos)
     expect(page.locator("#no-question")).to_contain_text("You can still draw boxes")
@@ -226,6 +229,7 @@ def test_without_the_teacher_boxes_are_drawn_and_only_deliberately(visit, photos
 
 
 @only_chromium
+@pytest.mark.slow
 def test_the_keyboard_alone_adds_and_shapes_a_box_and_another_tabs_work_shows(visit, photos, no_teacher):
     page = visit(photos, "#boxes")
     seen(page), press(page, "ArrowLeft b")
@@ -243,6 +247,7 @@ def test_the_keyboard_alone_adds_and_shapes_a_box_and_another_tabs_work_shows(vi
 
 
 @only_chromium
+@pytest.mark.slow
 def test_a_tablet_checks_a_labelled_set_by_touch(visit, scenes):
     shutil.copytree(scenes, "set")
     write("set/drawn_0.txt"), write("set/obj.names", "beet\nvine\n")
@@ -277,6 +282,7 @@ def test_a_tablet_checks_a_labelled_set_by_touch(visit, scenes):
     assert len(boxes(page, number)) == 2
 
 
+@pytest.mark.slow
 def test_eight_classes_fit_small_windows_and_one_can_go(visit, photos, no_teacher):
     page = visit(photos, names=tuple(f"weed number {number}" for number in range(8)))
     for screen in ("leaves", "boxes"):

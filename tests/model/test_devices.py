@@ -96,6 +96,7 @@ def test_tensorrt_keeps_an_engine_per_model_for_every_size_that_it_is_shown(gpu,
     assert (np.clip(gpu.shapes, least, most) == gpu.shapes).all()
 
 
+@pytest.mark.slow
 def test_tensorrt_gets_bytes_cast_first_and_symmetric_int8(gpu, bindweed):
     with pytest.raises(BindweedError, match="--int8 and --device tensorrt"):
         load("beet-int8", device="tensorrt")

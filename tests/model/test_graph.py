@@ -75,6 +75,7 @@ def test_every_activation_equals_torchs(activation, groups):
     np.testing.assert_allclose(*both_backends(network, random_weights(network), rgb), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_public_cfgs_export_to_valid_onnx_with_darknets_shapes(shared):
     for path in sorted((shared / "darknet/cfgs").glob("*.cfg")):
         network = read_network(path)

@@ -15,6 +15,7 @@ from bindweed_cli.model.session import open_session
 EXAMPLES = ROOT / "examples/drawn"
 
 
+@pytest.mark.slow
 def test_int8_keeps_its_scores_and_reports_both(bindweed):
     report = bindweed.json("export", "beet", "-o", "int8.onnx", "--int8", EXAMPLES)
     assert report["float"]["map"] > 0.8
@@ -28,12 +29,14 @@ def test_int8_keeps_its_scores_and_reports_both(bindweed):
     assert len(scores) > 30
 
 
+@pytest.mark.slow
 def test_int8_needs_no_labels(bindweed):
     shutil.copy(EXAMPLES / "drawn_0.jpg", write("photos/a.jpg"))
     assert bindweed.json("export", "beet", "-o", "int8.onnx", "--int8", "photos")["int8"]["map"] is None
     assert bindweed.json("map", "--gt", EXAMPLES, "--model", "int8.onnx")["map"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_bundled_forms_of_one_model_agree(bindweed, shared):
     call = ("map", "--gt", shared / "data/beet", "--model")
     cfg, exported, int8, proposed = (

@@ -61,6 +61,7 @@ def test_recorded_detections_give_darknets_map(shared, bindweed):
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6))
+@pytest.mark.slow
 def test_coco_equals_pycocotools(bindweed, seed):
     rng, labels, results = np.random.default_rng(seed), [], []
     for number in range(1, 60):

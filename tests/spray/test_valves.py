@@ -71,6 +71,7 @@ class Wheel:
 
 
 @pytest.mark.parametrize("fault", ["stall", "detector", "camera", "black", "driver", "odometer", "reader", "end"])
+@pytest.mark.slow
 def test_every_fault_closes_an_open_valve(fault, monkeypatch):
     monkeypatch.setattr(running, "_STALL_S", 0.6)
     valves, wheel, events = Valves(), Wheel(0.2), []

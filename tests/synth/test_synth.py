@@ -45,6 +45,7 @@ def test_a_box_gives_a_cut_out_without_soil_or_is_rejected(colour, rejection):
     assert rejection or np.count_nonzero(plant.mask) == pytest.approx(np.pi * 30**2, rel=0.08)
 
 
+@pytest.mark.slow
 def test_masks_from_boxes_agree_with_the_soy_outlines(shared):
     store, agreement = PhotoStore(Reader().load([shared / "data/soy/valid"]), lambda size: size), []
     for index in range(len(store)):

@@ -77,6 +77,7 @@ def test_unrelated_ground_never_matches_even_where_it_is_expected(shared):
 
 
 @pytest.mark.parametrize(("tilt", "is_lost"), [(10, False), (45, True)])
+@pytest.mark.slow
 def test_a_camera_that_looks_ahead_is_lost_however_slowly_it_moves(tilt, is_lost):
     lens = np.array([[250, 0, 100], [0, 250, 75], [0, 0, 1]])
     turn = lens @ cv2.Rodrigues(np.array([np.radians(tilt), 0, 0]))[0] @ np.linalg.inv(lens)
@@ -90,6 +91,7 @@ def test_a_camera_that_looks_ahead_is_lost_however_slowly_it_moves(tilt, is_lost
 
 
 @pytest.mark.parametrize("count", [3, 9])
+@pytest.mark.slow
 def test_a_video_whose_motion_is_lost_has_boxes_but_no_count(bindweed, count):
     frames = [cv2.flip(frame, axis) for axis in (0, 1, -1) for frame in drawn_pass()[0][::14]]
     result = bindweed("detect", write_video("jumps.avi", frames[:count], rate=5), "--no-images", status=1)

@@ -42,6 +42,7 @@ def test_the_backbone_equals_torchvisions_resnet(weights):
     torch.testing.assert_close(ours[max(weights.convolutions) + 1], deep, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_trains_into_a_plain_darknet_model_and_fits_no_other_network(weights, bindweed, scenes):
     call = ("train", scenes, "--valid", scenes, "--steps", 1, "--size", 64)
     bindweed(*call, "--out", "run", "--arch", "resnet18")
@@ -49,6 +50,7 @@ def test_it_trains_into_a_plain_darknet_model_and_fits_no_other_network(weights,
     assert "fit --arch resnet18" in bindweed.error(*call, "--out", "other", "--init", "imagenet")
 
 
+@pytest.mark.slow
 def test_the_two_stage_backbone_is_its_first_three_stages_and_stays_so(weights, bindweed, scenes):
     bindweed("twostage", "train", scenes, "--valid", scenes, "--out", "run", "--steps", 2, "--size", 64)
     cfg, stages = write_backbone("resnet18", (64, 64))
