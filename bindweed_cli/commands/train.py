@@ -141,8 +141,8 @@ def _print_outcome(outcome: "Outcome") -> None:
     click.echo(f"Kept the model of step {outcome.step:,}, with the threshold {outcome.record.threshold:g}.")
     if not accuracy:
         click.echo(
-            "It has no score: too few photos have boxes that it did not learn. "
-            f"Give some with --valid, or box at least {LEAST_TO_HOLD_OUT} new ones, so that a fifth can be held out."
+            "It has no score, since there were no other boxed photos to test it on. Give some with --valid. "
+            f"From {LEAST_TO_HOLD_OUT} new boxed photos on, a fifth of them is held out for that."
         )
     else:
         doubt = "Those are too few photos to trust it, or to give a range."

@@ -48,8 +48,11 @@ class Settings:
         for name in sorted(set(stated) - _PLACES - _BUDGET):
             if getattr(given, name) != getattr(self, name):
                 option = "crop" if name == "crops" else name.replace("_", "-")
+                value = getattr(self, name)
+                if isinstance(value, tuple):
+                    value = ("x" if name == "size" else ", ").join(map(str, value)) or None
                 raise BindweedError(
-                    f"This run began with another --{option}: {getattr(self, name)}. "
+                    f"This run began with another --{option}: {value}. "
                     "Leave that option out, or start a new run in another --out."
                 )
         changed = _PLACES.intersection(stated) | (_BUDGET if given.steps or given.minutes else set())

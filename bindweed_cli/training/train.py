@@ -111,8 +111,8 @@ def _same_data(state: RunState, folder: Path, progress: Callable[[int, int], Non
     data = Data.read(state.settings, state.learned_before, progress)
     if state.checksum not in (None, data.checksum):
         raise BindweedError(
-            f"The run in {folder} began with other photos or labels. Give the same sets, or start a new run in "
-            "another --out."
+            f"The run in {folder} began with other photos or labels. Give the same sets, --valid and --borrow, "
+            "or start a new run in another --out."
         )
     return data.with_names(state.names, f"the run in {folder}")
 

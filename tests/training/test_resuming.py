@@ -85,7 +85,7 @@ def test_a_resume_that_contradicts_its_run_is_refused(bindweed, drawn):
     bindweed(*call, "--valid", drawn[2], "--size", 64, "--steps", 1)
     for flags, named in (
         (("--arch", "tiny"), "with another --arch: swift"),
-        (("--size", 96), "with another --size: (64, 64)"),
+        (("--size", 96), "with another --size: 64x64"),
         (("--no-synth",), "with another --synth"),
         (("--seed", 1), "with another --seed: 0"),
         (("--recipe", "paper"), "with another --recipe: quick"),
