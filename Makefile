@@ -20,11 +20,14 @@ demo: .venv/core
 	@echo "  demo/report/report.html      scores and PR curves"
 export PHOTO
 
+# The workers share the cores, so idle threads must sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+
 test: .venv/all
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: .venv/all
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: .venv/all
 	$(BIN)/ruff check .

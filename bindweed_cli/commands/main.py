@@ -120,6 +120,6 @@ def main(ctx: click.Context) -> None:
     if ctx.invoked_subcommand == "spray":  # its reader may be what drives the valves
         streams.end_with_reader()
     atexit.register(gc.freeze)  # spares the exit a last walk over every object
-    warnings.filterwarnings("ignore", module="PIL")
+    warnings.filterwarnings("ignore", module="PIL|rasterio")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)

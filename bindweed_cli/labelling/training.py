@@ -82,7 +82,7 @@ class BackgroundTrainer:
         try:
             from bindweed_cli.training.train import train
         except ModuleNotFoundError as error:
-            raise BindweedError(f"It needs {error.name}: pip install 'bindweed[train]'") from None
+            raise BindweedError(f"It needs {error.name}: pip install '.[train]' in bindweed's folder.") from None
         project, checksum, classes = self._project, self.checksum, self._project.classes
         dataset, run = os.path.abspath(project.out), project.work_folder / "run"
         settings = Settings((dataset,), steps=self._steps, model=self.cfg, crops=classes.crops, holds_out=False)

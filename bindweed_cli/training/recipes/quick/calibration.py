@@ -39,5 +39,6 @@ def matching_shifts(logits: Floats, truth: Ints) -> Floats:
     wanted = np.bincount(truth, minlength=len(shifts)) + _PSEUDO_COUNT
     for _ in range(20):
         won = np.bincount((logits + shifts[:, None]).argmax(axis=0), minlength=len(shifts)) + _PSEUDO_COUNT
-        shifts = (shifts + 0.7 * np.log(wanted / won).clip(-1, 1)).clip(-_MOST_SHIFT, _MOST_SHIFT)
+        shifts += 0.7 * np.log(wanted / won).clip(-1, 1)
+        shifts = (shifts - shifts.mean()).clip(-_MOST_SHIFT, _MOST_SHIFT)
     return shifts
