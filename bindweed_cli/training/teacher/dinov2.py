@@ -26,7 +26,7 @@ class Dinov2:
         except Exception as error:  # those of the hub, its HTTP library and safetensors share no base class
             raise BindweedError(
                 f"Cannot load {os.environ.get(FOLDER_VARIABLE) or REPOSITORY} ({type(error).__name__}), which learning "
-                f"from points needs. Install bindweed[train] and go online once, or save {FILE} from "
+                f"from points needs. Install the `train` extra and go online once, or save {FILE} from "
                 f"huggingface.co/{REPOSITORY} in a folder, and set {FOLDER_VARIABLE} to that folder."
             ) from None
         positions = weights["embeddings.position_embeddings"][0]
