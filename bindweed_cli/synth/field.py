@@ -18,7 +18,7 @@ from bindweed_cli.synth.supply import Supply
 
 _MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
-_LEAST_SIDE = 12
+_LEAST_SIDE = 10
 _OWN_JITTER = 0.3
 _FEW, _PLENTY = 30, 200
 

@@ -1,6 +1,5 @@
 """The loss of a network's mask branch."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +14,13 @@ def mask_loss(logits: Tensor, masks: Image) -> Tensor:
     count, classes, rows, columns = logits.shape
     step = masks.shape[1] // rows
     # Every third cell is evidence enough. Each takes the class of one of its pixels, in turn.
-    cells = np.arange(0, count * rows * columns, 3)
-    turn = cells // 3
-    image, row, column = np.unravel_index(cells, (count, rows, columns))
-    truth = masks[image, row * step + turn % step, column * step + turn // step % step]
-    known = truth != UNKNOWN
-    target = torch.as_tensor(truth[known], dtype=torch.int64, device=logits.device)
-    sampled = logits.permute(0, 2, 3, 1).reshape(-1, classes).index_select(0, target.new_tensor(cells[known]))
+    turn = torch.arange(count * rows * columns // 3, device=logits.device)
+    image, row, column = 3 * turn // (rows * columns), 3 * turn // columns % rows, 3 * turn % columns
+    pixels = torch.as_tensor(masks, device=logits.device)
+    truth = pixels[image, row * step + turn % step, column * step + turn // step % step]
+    known = (truth != UNKNOWN).nonzero()[:, 0]
+    target = truth[known].long()
+    sampled = logits.permute(0, 2, 3, 1).reshape(-1, classes).index_select(0, 3 * known)
     log_probabilities = sampled.T.contiguous().log_softmax(0)
     right = log_probabilities.gather(0, target[None])[0]
     shared = right.new_zeros(classes).index_add(0, target, right.exp())

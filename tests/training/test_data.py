@@ -58,7 +58,7 @@ def test_a_fifth_of_a_large_set_is_held_out_and_never_learned(drawn):
 
 def test_a_small_set_is_learned_whole_and_gets_no_score(bindweed, scenes):
     result = bindweed("train", scenes, "--out", "run", "--size", 64, "--steps", 1)
-    assert "too few photos" in result.stdout
+    assert "no other boxed photos" in result.stdout
     assert "mAP" not in result.output
     record = load("run").record
     assert record.accuracy is None
