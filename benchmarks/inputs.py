@@ -29,7 +29,7 @@ def run(*call: object, cwd: Path | None = None, repeats: int = 1) -> Cost:
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()
-        result = subprocess.run(["time", "-f", "%M", *map(str, call)], capture_output=True, text=True, cwd=cwd)
+        result = subprocess.run(["time", "-f", "\n%M", *map(str, call)], capture_output=True, text=True, cwd=cwd)
         seconds = time.perf_counter() - start
         if result.returncode:
             sys.exit(f"{call}\n{result.stderr}")

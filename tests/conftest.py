@@ -15,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"  # httpcore2 overflows on a timeout of years, which some machines set
 ROOT = Path(__file__).parent.parent
 
 

@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -106,6 +107,12 @@ class _Bindweed(click.Group):
             raise click.ClickException(f"This needs {error.name}, which is not installed. {cure}") from None
 
 
+def _skip_last_collection() -> None:
+    """Spare the exit a walk over every object. Torch's extensions would report theirs as leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 @click.group(cls=_Bindweed, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="bindweed")
 @click.pass_context
@@ -119,7 +126,7 @@ def main(ctx: click.Context) -> None:
     streams.prepare()
     if ctx.invoked_subcommand == "spray":  # its reader may be what drives the valves
         streams.end_with_reader()
-    atexit.register(gc.freeze)  # spares the exit a last walk over every object
+    atexit.register(_skip_last_collection)
     warnings.filterwarnings("ignore", module="PIL|rasterio")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)

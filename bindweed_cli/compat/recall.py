@@ -27,7 +27,7 @@ def running_recall(detector: Detector, dataset: Dataset) -> Iterator[str]:
         found += int((best > _FOUND_IOU).sum())
         total += len(best)
         proposals += len(boxes)
-        overlap += best.sum()
+        overlap += float(best.sum())
         percent = 100 / total if total else math.nan
         yield (
             f"{index:5d} {found:5d} {total:5d}\tRPs/Img: {proposals / (index + 1):.2f}"

@@ -25,7 +25,7 @@ def find_clumps(leaves: NDArray[Any], gap: int | None = None) -> Clumps:
     # Leaves grow only to the right and down, into padding, so each clump's box is its own plus the gap.
     padded = cv2.copyMakeBorder(is_leaf.view(np.uint8), 0, gap, 0, gap, cv2.BORDER_CONSTANT)
     grown = cv2.dilate(padded, np.ones((gap + 1, gap + 1), np.uint8), anchor=(gap, gap))
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(grown)
-    numbers = np.asarray(numbers[:height, :width] * is_leaf, np.int32)
+    count, parts, stats, _ = cv2.connectedComponentsWithStats(grown)
+    numbers = np.asarray(parts[:height, :width] * is_leaf, np.int32)
     xyxy = corners_from_top_left(stats[1:, :4] - np.array([0.0, 0, gap, gap])) / (width, height, width, height)
     return Clumps(numbers, xyxy, np.bincount(numbers[is_leaf], minlength=count)[1:])

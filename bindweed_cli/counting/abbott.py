@@ -40,7 +40,7 @@ def abbott(treated: Floats, untreated: Floats, *, paired: bool) -> Control:
     variances = np.array([one.var(ddof=1) for one in errors]) / sizes
     covariance, freedom = 0.0, len(treated) - 1.0
     if paired:
-        covariance = np.cov(*errors)[0, 1] / len(treated)
+        covariance = np.cov(np.array(errors))[0, 1] / len(treated)
         # Weedy blocks weigh more, so uneven blocks are worth fewer (Kish). Below 2, too many bounds would be infinite.
         weights = (treated / treated.mean() + untreated / untreated.mean()) / 2
         freedom = max(freedom / np.mean(weights**2), min(freedom, 2))

@@ -64,10 +64,10 @@ def _amounts(axes: Axes, rows: Sequence[Treatment | str], measure: str, title: s
         if found is None:
             axes.text(0.02, y, "incomplete", va="center", color="#555555", transform=axes.get_yaxis_transform())
             continue
-        count, mean = len(found), found.mean()
+        count, mean = len(found), float(found.mean())
         heights = [y + 0.12 + 0.2 * number / count for number in range(count)]  # equal plots must not hide each other
         axes.plot(found, heights, "o", color=_DOT, markersize=4, markeredgecolor="white", mew=0.4, clip_on=False)
-        half = t_quantile(count - 1) * found.std(ddof=1) / count**0.5 if count > 1 else 0
+        half = t_quantile(count - 1) * float(found.std(ddof=1)) / count**0.5 if count > 1 else 0
         _interval(axes, y - 0.1, mean, max(0, mean - half), mean + half)
     axes.set(xlabel=title, xlim=(0, None))
 

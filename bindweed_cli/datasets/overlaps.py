@@ -58,7 +58,7 @@ def _features(path: str) -> list[Features]:
 def _proposed(views: _Views) -> list[tuple[int, int]]:
     count = len(views.counts)
     pairs: Ints = np.zeros(0, np.int64)
-    votes: Ints = np.zeros(0, np.int64)
+    votes = np.zeros(0)
     rng = np.random.default_rng(0)
     hashes = [rng.choice(32, 4, replace=False) for _ in range(_HASHES)]
     for turn in range(_HASHES):

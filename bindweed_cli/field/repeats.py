@@ -72,7 +72,7 @@ def _features(image: GeoImage, place: Local) -> Features | None:
 
 def _by_texture(ours: Features | None, theirs: Features | None, image: GeoImage) -> Floats | None:
     """Return the 2 by 3 matrix that lays our ground on theirs, if their textures agree on one."""
-    tolerance_m = _TOLERANCE * max(1, max(image.size) / _SIDE) * image.mm_per_pixel.max() / 1000
+    tolerance_m = _TOLERANCE * max(1, max(image.size) / _SIDE) * float(image.mm_per_pixel.max()) / 1000
     found = ours and theirs and register(ours, theirs, tolerance_m, affine=True)
     return found.matrix if found and np.abs(found.matrix[:, :2] - np.eye(2)).max() <= _MOST_DISTORTION else None
 

@@ -78,7 +78,7 @@ def _tidied(mask: Mask) -> Mask:
 
 def _parts(mask: Mask) -> tuple[Image, Image]:
     count, parts = cv2.connectedComponents(mask)
-    return parts, np.bincount(parts.ravel(), minlength=count)
+    return parts, np.bincount(np.asarray(parts, np.int32).ravel(), minlength=count)
 
 
 def clear_vegetation(bgr: Image, ground: Image | None = None) -> Mask:

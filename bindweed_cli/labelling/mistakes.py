@@ -87,7 +87,7 @@ def _unlabelled(found: Boxes, green: Mask, answered: Boxes) -> list[Mistake]:
     covered, mistakes = boxed(answered, green), []
     for row, (left, top, right, bottom) in enumerate(pixel_boxes(candidates, green)):
         is_covered, is_green = (mask[top:bottom, left:right] > 0 for mask in (covered, green))
-        if max(is_covered.mean(), (is_covered & is_green).sum() / max(1, is_green.sum())) < _MOST_COVERED:
+        if max(is_covered.mean(), is_covered[is_green].mean() if is_green.any() else 0) < _MOST_COVERED:
             covered[top:bottom, left:right] = 255
             mistakes.append(Mistake(float(candidates.scores[row]), box_labels(candidates[row])[0]))
     return mistakes

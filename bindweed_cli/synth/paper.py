@@ -91,7 +91,7 @@ class PaperRecipe:
         """Turn the plant's photo about its centre. A plant that this takes out of the frame is tried again."""
         off_centre = _centre(plant) - np.array(self._store.sizes[plant.photo]) / 2
         for _ in range(_PLACING_TRIES):
-            matrix = turning(rng.choice(OBJECT_ANGLES), rng.choice(OBJECT_ZOOMS), FLIPS[rng.integers(2)])
+            matrix = turning(int(rng.choice(OBJECT_ANGLES)), rng.choice(OBJECT_ZOOMS), FLIPS[rng.integers(2)])
             centre = np.array(frame) / 2 + matrix @ off_centre + rng.choice(OBJECT_SHIFTS, 2)
             if (moved := move_plant(plant, matrix, centre, frame)) and moved.visible >= LEAST_VISIBLE:
                 return moved

@@ -83,7 +83,7 @@ def press(page, keys):
 
 
 def seen(page, part="#stage"):
-    expect(page.locator(f"{part}.seen")).to_be_visible()
+    expect(page.locator(f"body:not(.uncovered, :has(dialog[open])) {part}.seen")).to_be_visible()
 
 
 def spot(page, x, y):

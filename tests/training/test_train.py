@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from samples import ROOT, SMALL_CFG, photo, write
+from samples import ROOT, SMALL_CFG, photo, process, write
 
 from bindweed_cli import load
 from bindweed_cli.darknet.architectures import write_cfg
@@ -155,3 +155,8 @@ def test_bad_input_leaves_no_output(bindweed, scenes):
     )
     assert "cut short" in bindweed.error("train", scenes, "--init", write("half.weights", bytes(1000)), "--out", "run")
     assert not Path("run").exists()
+
+
+def test_a_whole_process_ends_with_its_own_words(scenes):
+    result = process("train", scenes, "--out", "run", "--size", 64, "--steps", 1)
+    assert result.stderr.splitlines()[-1].startswith("Try it: ")

@@ -45,7 +45,7 @@ def blind_spots(store: FeatureStore, count: int, seed: int) -> list[Spot]:
     areas = np.array([store.features(photo).fill.mean() for photo in photos])
     for index in rng.choice(len(photos), count, p=areas / areas.sum()) if areas.any() else []:
         leaves = store.features(photos[index]).leaves
-        y, x = (rng.choice(np.argwhere(leaves)) + 0.5) / leaves.shape
+        y, x = (rng.choice(np.argwhere(leaves)) + 0.5) / np.array(leaves.shape)
         spots.append(Spot(photos[index], float(x), float(y)))
     return spots
 
