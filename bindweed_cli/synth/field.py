@@ -20,6 +20,7 @@ _MOST_ENLARGEMENT = 1.6
 _PIXELS_PER_PLANT = 150**2
 _LEAST_SIDE = 10
 _OWN_JITTER = 0.3
+_LARGE_FIRST = 0.4  # under 1, a class's larger plants are pasted more often, so that size does not give the class away
 _FEW, _PLENTY = 30, 200
 
 
@@ -38,7 +39,7 @@ class _Pool(NamedTuple):
         """Count the plants within a factor of two of this size."""
         return bisect_left(self.sides, 2 * side) - bisect_left(self.sides, side / 2)
 
-    def pick(self, rng: Generator, side: float = 0) -> CutOut:
+    def pick(self, rng: Generator, side: float) -> CutOut:
         """Choose among those plants, or else among the largest."""
         return self.plants[-1 - rng.integers(max(self.count_at_least(side), 1 + len(self.plants) // 10))]
 
@@ -76,7 +77,8 @@ class FieldRecipe:
         choices = []
         for _ in range(_count(scene, rng) if self._own_pools else 0):
             pool = self._own_pools[rng.integers(len(self._own_pools))]
-            choices.append(_Choice(self.own, pool.pick(rng), zoom * log_uniform(rng, 0.7, 1.4), _OWN_JITTER))
+            plant = pool.plants[int(len(pool.plants) * rng.random() ** _LARGE_FIRST)]
+            choices.append(_Choice(self.own, plant, zoom * log_uniform(rng, 0.7, 1.4), _OWN_JITTER))
         _paste_all(scene, choices, Sun.random(rng), rng)
 
     def add_any_plants(self, scene: Scene, rng: Generator) -> None:

@@ -14,7 +14,7 @@ from bindweed_cli.synth.field import FieldRecipe, source_weight, weighted_index
 from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 
-_NEAR_A_PLANT = 0.7
+_NEAR_A_PLANT, _AREA_POWER, _HALF_ZOOM = 0.7, 0.7, 0.4
 _SEAMED = 0.2
 _RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.1, 0.7  # the share of crops with domain randomisation
 _MOSAIC, _AUXILIARY_GROUND, _EMPTY, _ENLARGED = 0.15, 0.5, 0.02, 0.15  # shares of those, with auxiliary sets
@@ -35,14 +35,26 @@ class _Ground(NamedTuple):
 
 class Crops:
     def __init__(
-        self, store: PhotoStore, synthesis: FieldRecipe | None, stride: int, side: int = 256, count: int = 16
+        self,
+        store: PhotoStore,
+        synthesis: FieldRecipe | None,
+        stride: int,
+        side: int = 256,
+        count: int = 16,
+        *,
+        half_zoom: bool = False,
     ) -> None:
-        """A step has `count` crops of `side` pixels, or fewer larger ones."""
+        """A step has `count` crops of `side` pixels. Large plants come at `half_zoom`, or in fewer larger crops."""
+        self._half_zoom_share = _HALF_ZOOM if half_zoom else 0
         self._synthesis, self._count, self._side = synthesis, count, side
         self._own = _Ground(Originals(store), range(len(store)))
         self._labels = labels = store.dataset.labels
-        rarity = np.maximum(store.dataset.class_counts, 1)[labels.classes] ** -0.5 * np.where(labels.crowd, 1e-6, 1)
-        self._cumulative_weights = np.cumsum(rarity / rarity.sum())
+        # A class's few large plants are most of its cover. Seen seldom, they would be taken for the larger class.
+        weights = labels.sizes.prod(axis=1) ** _AREA_POWER * np.where(labels.crowd, 1e-6, 1)
+        weights *= (
+            np.sqrt(store.dataset.class_counts)[labels.classes] / np.bincount(labels.classes, weights)[labels.classes]
+        )
+        self._cumulative_weights = np.cumsum(weights / weights.sum())
         auxiliary, longest = synthesis.auxiliary if synthesis else [], max(map(max, store.sizes))
         self._grounds = [
             _Ground(Originals(one.store), one.grounds.tolist())
@@ -59,7 +71,7 @@ class Crops:
         # Most steps see many small crops; some see fewer that can hold the largest plants whole.
         sides = (labels.sizes * np.array(store.sizes)[labels.photos]).max(axis=1)
         wanted = [side] * 3 + [np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99)]
-        wanted += [_LARGE_CROP] * 2 if auxiliary else []
+        wanted = [side] if half_zoom else wanted + [_LARGE_CROP] * 2 * bool(auxiliary)
         self._sides = [int(-(-min(one, longest) // stride) * stride) for one in wanted]
 
     def batch(self, rng: Generator, *, with_masks: bool = False) -> list[Scene]:
@@ -73,7 +85,7 @@ class Crops:
         return [_seamed(crop(), crop(), rng) if rng.random() < _SEAMED else crop() for _ in range(count)]
 
     def _own_window(self, rng: Generator, side: int, zoom: float, with_mask: bool) -> Scene:
-        """Cut a window from the user's photos: mostly around a plant, with rare classes favoured."""
+        """Cut a window from the user's photos: mostly around a plant, with rare classes and large plants favoured."""
         if rng.random() >= _NEAR_A_PLANT:
             return _window(self._own.pick(rng, with_mask), side, zoom, None, rng)
         labels = self._labels
@@ -82,7 +94,7 @@ class Crops:
         return _window(self._own.originals.scene(int(labels.photos[row]), with_mask), side, zoom, centre, rng)
 
     def _plain_crop(self, rng: Generator, side: int, with_mask: bool) -> Scene:
-        zoom = log_uniform(rng, 0.7, 1.4)
+        zoom = log_uniform(rng, 0.7, 1.4) * (0.5 if rng.random() < self._half_zoom_share else 1)
         scene = self._own_window(rng, side, zoom, with_mask)
         if self._synthesis and rng.random() < 0.5:
             self._synthesis.add_plants(scene, rng, zoom)

@@ -14,8 +14,10 @@ from bindweed_cli import load
 from bindweed_cli.darknet.network import read_network
 from bindweed_cli.datasets.dataset import UNKNOWN, Annotations
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.model.record import Record
 from bindweed_cli.training import run
+from bindweed_cli.training.crops import Crops
 from bindweed_cli.training.data import Data
 from bindweed_cli.training.module import DarknetModule
 from bindweed_cli.training.recipes.quick.recipe import Quick
@@ -166,3 +168,11 @@ def test_a_crowd_is_neither_a_plant_nor_soil():
     write("set/labels.json", json.dumps(coco))
     assert labels_of("set", synth=False).sizes.max() < 0.3
     assert (batches("set", synth=False)[0].masks == UNKNOWN).mean() > 0.1
+
+
+def test_a_class_with_one_large_plant_among_specks_shows_it_often():
+    specks = [f"0 {0.05 + 0.02 * step} 0.05 0.01 0.01" for step in range(20)]
+    photo("set/a.jpg", (1000, 1000), "\n".join([*specks, "0 0.7 0.7 0.15 0.15"]))
+    crops = Crops(PhotoStore(Reader().load(["set"]), lambda size: size), None, 32, count=100)
+    scenes = crops.batch(np.random.default_rng(0))
+    assert np.mean([(scene.boxes.sizes * 256 > 40).all(axis=1).any() for scene in scenes]) > 0.4  # evenly: about 0.1

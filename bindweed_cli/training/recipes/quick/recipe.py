@@ -56,7 +56,8 @@ class Quick(Recipe):
     def learn_from(self, dataset: Dataset) -> None:
         self._store = store = PhotoStore(dataset, self.record.working_size)
         synthesis = FieldRecipe(own_plants(store), self.auxiliary) if self._pastes else None
-        self._crops = Crops(store, synthesis, self._network.stride, count=self.crops_per_step)
+        half_zoom = self.record.min_zoom < 1 and not self.auxiliary  # their plants are pasted at every size
+        self._crops = Crops(store, synthesis, self._network.stride, count=self.crops_per_step, half_zoom=half_zoom)
 
     def begin_step(self, step: int, spent: float) -> float:
         shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
