@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 DATA ?= ../shared/data
 PHOTO ?= examples/drawn/drawn_0.jpg
 BIN := .venv/bin
