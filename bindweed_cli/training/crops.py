@@ -105,17 +105,13 @@ class Crops:
 
     def _domain_randomised_crop(self, rng: Generator, side: int, with_mask: bool) -> Scene:
         """Make a crop that looks like another field's, through another camera."""
-        # At a large photo's closest zoom, blur must neither make leaves of soil nor change a plant's class.
-        enlargement = log_uniform(rng, 1.5, 4) if self._grounds and rng.random() < _ENLARGED else 1
-        scene, pasted_share = self._any_ground(rng, round(side / enlargement), with_mask)
+        scene, pasted_share = self._any_ground(rng, side, with_mask)
         if rng.random() < 0.7:
             scene.pixels = cv2.transform(scene.pixels, other_leaves(rng))
         if rng.random() < 0.4:
             scene.pixels = stained(scene.pixels, rng)
         if self._synthesis and rng.random() < pasted_share:
             self._synthesis.add_any_plants(scene, rng)
-        if enlargement > 1:
-            scene = view(scene, (side, side), np.zeros(2), np.full(2, side / len(scene.pixels)), 0)
         scene.pixels = through_another_camera(scene.pixels, rng)
         return scene
 
@@ -128,13 +124,15 @@ class Crops:
             return Scene(np.full((side, side, 3), colour, np.uint8), Boxes.of(), mask=mask), 0.3
         if kind < _EMPTY + _MOSAIC:
             return _mosaic_of(_one_of([self._own, self._own, *self._grounds], rng), side, with_mask, rng), 0
+        # At a large photo's closest zoom, blurred soil and straw must not pass for leaves.
+        enlargement = log_uniform(rng, 2, 4) if self._grounds and rng.random() < _ENLARGED else 1
         if kind < _EMPTY + _MOSAIC + _AUXILIARY_GROUND and self._wide_grounds:
             original = _one_of(self._wide_grounds, rng).pick(rng, with_mask)
             zoom = max(log_uniform(rng, 0.4, 2.2), 0.9 * side / min(original.pixels.shape[:2]))
-            return _window(original, side, zoom, None, rng), 0.85
+            return _window(original, side, zoom * enlargement, None, rng), 0.85
         # Larger crops have room for larger plants.
         zoom = log_uniform(rng, 0.33, 2.1) * max(1, side / self._side) ** 0.8
-        return self._own_window(rng, side, zoom, with_mask), 0.6
+        return self._own_window(rng, side, zoom * enlargement, with_mask), 0.6
 
 
 def _one_of(grounds: Sequence[_Ground], rng: Generator) -> _Ground:

@@ -70,7 +70,7 @@ class Quick(Recipe):
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
         # Auxiliary sets bring classes that are hard to tell apart, and specks by the dozen.
-        class_weight, clear_side = (1.0, 10) if self.auxiliary else (0.5, 1)
+        class_weight, clear_side = (1.0, 14) if self.auxiliary else (0.5, 1)
         boxes = detection_loss(outputs, self._heads, batch, class_weight, clear_side)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
 
