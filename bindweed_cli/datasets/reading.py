@@ -109,7 +109,7 @@ def _readings(files: Sequence[str], photos: Sequence[str], declared: Declared) -
 def _with_found_photos(dataset: Dataset, paths: Sequence[str]) -> Dataset:
     """Look for each label file's photo by its name alone. Files with scores are predictions, and get none."""
     photos = list(dataset.photos)
-    if photos and (dataset.labels.scores == 1).all():
+    if photos and paths and (dataset.labels.scores == 1).all():
         index = PathIndex(paths)
         found = [index.closest(photo.path) for photo in photos]
         claims = Counter(path for matches in found for path in matches)

@@ -50,10 +50,9 @@ class Crops:
         self._own = _Ground(Originals(store), range(len(store)))
         self._labels = labels = store.dataset.labels
         # A class's few large plants are most of its cover. Seen seldom, they would be taken for the larger class.
-        weights = labels.sizes.prod(axis=1) ** _AREA_POWER * np.where(labels.crowd, 1e-6, 1)
-        weights *= (
-            np.sqrt(store.dataset.class_counts)[labels.classes] / np.bincount(labels.classes, weights)[labels.classes]
-        )
+        sizes = labels.sizes.prod(axis=1) ** _AREA_POWER
+        shares = sizes / np.bincount(labels.classes, sizes)[labels.classes]
+        weights = shares * np.sqrt(store.dataset.class_counts)[labels.classes] * np.where(labels.crowd, 1e-6, 1)
         self._cumulative_weights = np.cumsum(weights / weights.sum())
         auxiliary, longest = synthesis.auxiliary if synthesis else [], max(map(max, store.sizes))
         self._grounds = [
