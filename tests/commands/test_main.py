@@ -68,7 +68,7 @@ def test_models_export_and_run_without_torch_and_training_names_its_extra(scenes
             "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)) + "train: *a60\n",
             "not where",
         ),
-        ("anchors", "a.json", '{"info": ' + "[" * 200_000, "JSON"),
+        ("anchors", "a.json", '{"info": ' + "[" * 5_000_000, "nested"),
         ("detect", "a.ppm", "P6 60000 60000 255 ", "limit"),
     ],
     ids=lambda value: value[:12],
