@@ -67,10 +67,12 @@ class Crops:
             if (wide := [n for n in ground.photos if min(ground.originals.store.sizes[n]) >= 0.75 * min(side, longest)])
         ]
         self._randomised = _RANDOMISED_WITH_AUXILIARY_SETS if auxiliary else _RANDOMISED
-        # Most steps see many small crops; some see fewer that can hold the largest plants whole.
-        sides = (labels.sizes * np.array(store.sizes)[labels.photos]).max(axis=1)
-        wanted = [side] * 3 + [np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99)]
-        wanted = [side] if half_zoom else wanted + [_LARGE_CROP] * 2 * bool(auxiliary)
+        wanted = [side]
+        if not half_zoom:
+            # Most steps see many small crops; some see fewer that can hold the largest plants whole.
+            sides = (labels.sizes * np.array(store.sizes)[labels.photos]).max(axis=1)
+            wanted = [side] * 3 + [np.clip(np.quantile(sides, share) * 1.5, side, 512) for share in (0.9, 0.99)]
+            wanted += [_LARGE_CROP] * 2 if auxiliary else []
         self._sides = [int(-(-min(one, longest) // stride) * stride) for one in wanted]
 
     def batch(self, rng: Generator, *, with_masks: bool = False) -> list[Scene]:

@@ -15,7 +15,7 @@ def mask_loss(logits: Tensor, masks: Image) -> Tensor:
     step = masks.shape[1] // rows
     # Every third cell is evidence enough. Each takes the class of one of its pixels, in turn.
     turn = torch.arange(count * rows * columns // 3, device=logits.device)
-    image, row, column = 3 * turn // (rows * columns), 3 * turn // columns % rows, 3 * turn % columns
+    image, row, column = torch.unravel_index(3 * turn, (count, rows, columns))
     pixels = torch.as_tensor(masks, device=logits.device)
     truth = pixels[image, row * step + turn % step, column * step + turn // step % step]
     known = (truth != UNKNOWN).nonzero()[:, 0]

@@ -36,7 +36,7 @@ class Quick(Recipe):
     module: DarknetModule
     averaged: DarknetModule
     splits_batches = True
-    crops_per_step = 16
+    _crops_per_step = 16
 
     def __init__(self, module: DarknetModule, record: Record, pastes: bool, auxiliary: Sequence[Dataset]) -> None:
         self.module, self.averaged, self.record = module, copy.deepcopy(module), record
@@ -46,18 +46,18 @@ class Quick(Recipe):
         parameters = sum(layer.stored_values for layer in self._network.convolutions.values())
         self.peak_rate = _RATE * min(1, math.sqrt(_TUNED_PARAMETERS / parameters))
         auxiliary_size = partial(shrunk, longest=round(_AUXILIARY_DETAIL * max(record.size)))
-        self.auxiliary = [Supply.of(PhotoStore(one, auxiliary_size)) for one in auxiliary]
+        self._auxiliary = [Supply.of(PhotoStore(one, auxiliary_size)) for one in auxiliary]
 
     def fine_tune(self, photos: float) -> None:
         """Take a budget that suits a start which already finds plants, and a set of this many photos."""
         self.default_steps = min(_MOST_STEPS, round(_STEPS_FOR_TEN * max(1, photos / 10) ** 0.7))
-        self.crops_per_step = _FINE_TUNING_CROPS
+        self._crops_per_step = _FINE_TUNING_CROPS
 
     def learn_from(self, dataset: Dataset) -> None:
         self._store = store = PhotoStore(dataset, self.record.working_size)
-        synthesis = FieldRecipe(own_plants(store), self.auxiliary) if self._pastes else None
-        half_zoom = self.record.min_zoom < 1 and not self.auxiliary  # their plants are pasted at every size
-        self._crops = Crops(store, synthesis, self._network.stride, count=self.crops_per_step, half_zoom=half_zoom)
+        synthesis = FieldRecipe(own_plants(store), self._auxiliary) if self._pastes else None
+        half_zoom = self.record.min_zoom < 1 and not self._auxiliary  # their plants are pasted at every size
+        self._crops = Crops(store, synthesis, self._network.stride, count=self._crops_per_step, half_zoom=half_zoom)
 
     def begin_step(self, step: int, spent: float) -> float:
         shares = _FROZEN_FROM if len(self._network.convolutions) >= _DEEP else ()
@@ -70,12 +70,12 @@ class Quick(Recipe):
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> tuple[Tensor, float]:
         # Auxiliary sets bring classes that are hard to tell apart, and specks by the dozen.
-        class_weight, clear_side = (1.0, 14) if self.auxiliary else (0.5, 1)
+        class_weight, clear_side = (1.0, 14) if self._auxiliary else (0.5, 1)
         boxes = detection_loss(outputs, self._heads, batch, class_weight, clear_side)
         return boxes if batch.masks is None else boxes + mask_loss(outputs[-1], batch.masks), boxes.item()
 
     def calibrate(self) -> None:
-        if self._network.mask_layer is not None and not self.auxiliary:  # those are for other fields than these
+        if self._network.mask_layer is not None and not self._auxiliary:  # those are for other fields than these
             calibrate_cover(self.averaged, self._store)
 
     def files(self, record: Record, seen: int) -> dict[str, bytes | str]:
