@@ -18,8 +18,7 @@ from bindweed_cli.core.boxes import Flags
 from bindweed_cli.core.errors import BindweedError, notes, plural
 from bindweed_cli.detect.tiling import Window
 from bindweed_cli.field.tiles import GeoImage
-from bindweed_cli.imaging.depth import bit_depth, to_8_bits
-from bindweed_cli.imaging.images import Image, resize
+from bindweed_cli.imaging.images import Image, bit_depth, resize, to_8_bits
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.imaging.vegetation import clear_vegetation
 

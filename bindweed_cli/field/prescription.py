@@ -4,23 +4,27 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import cv2
 import numpy as np
 import shapely
 
+from bindweed_cli import __version__
 from bindweed_cli.core.errors import notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
+from bindweed_cli.field.boundaries import Field
 from bindweed_cli.field.geometry import WGS84, Geometry, polygons, reproject
-from bindweed_cli.field.grids import Grid, plan_grid, write_task
 from bindweed_cli.field.maps import CROP_COLOURS, UNEXPLAINED_COLOUR, WEED_COLOURS, Extent, decode
 from bindweed_cli.field.survey_files import Gallery, Sample, Summary, read_gallery, read_summary
 from bindweed_cli.field.vectors import write_features
-from bindweed_cli.field.zones import Zones, plan_zones
+from bindweed_cli.field.zones import Grid, Zones, plan_grid, plan_zones
 from bindweed_cli.imaging.images import encode_jpeg
 from bindweed_cli.reports import pages
 
 SHAPEFILE = "prescription.shp"
+TASK_FILE, GRID_FILE = "TASKDATA/TASKDATA.XML", "TASKDATA/GRD00001.bin"
+_UNITS_PER_L_PER_HA = 10_000  # mm³/m², the unit of data dictionary entry 1
 _M2_PER_HA = 10_000
 _TITLES = {
     "field_ha": "Field, less exclusions",
@@ -90,6 +94,32 @@ def _doubts(zones: Zones, grid: Grid, summary: Summary) -> Iterator[str]:
     left = plants.classes[~plants.is_sprayed & ~is_crop].tolist()
     if left:
         yield f"Not sprayed: {plural(len(left), 'plant')} of class {some_of(sorted(set(left)))}. Add each with --spray."
+
+
+def write_task(folder: Path, grid: Grid, field: Field, rate: float, lost_rate: float) -> None:
+    """Write ISO 11783-10 task data for a sprayer's terminal. Outside the field, and by default, the rate is zero."""
+    values = (grid.is_treated * np.int32(round(rate * _UNITS_PER_L_PER_HA))).astype("<i4")
+    maker = {"ManagementSoftwareManufacturer": "bindweed", "ManagementSoftwareVersion": __version__}
+    root = Element("ISO11783_TaskData", maker, VersionMajor="3", VersionMinor="3", DataTransferOrigin="1")
+    partfield = SubElement(root, "PFD", A="PFD1", C="bindweed field", D=str(round(field.allowed.area)))
+    for polygon in polygons(field.place.area_in_degrees(field.allowed)):
+        boundary = SubElement(partfield, "PLN", A="1")
+        for ring in (polygon.exterior, *polygon.interiors):
+            line = SubElement(boundary, "LSG", A="1" if ring == polygon.exterior else "2")
+            for longitude, latitude in ring.coords:
+                SubElement(line, "PNT", A="2", C=f"{latitude:.9f}", D=f"{longitude:.9f}")
+    task = SubElement(root, "TSK", A="TSK1", B="Spot spraying", E="PFD1", G="1", H="0", I="1", J="0")
+    for code, own in enumerate((0, lost_rate)):
+        SubElement(SubElement(task, "TZN", A=str(code)), "PDV", A="0001", B=str(round(own * _UNITS_PER_L_PER_HA)))
+    SubElement(
+        task, "GRD", A=f"{grid.south:.9f}", B=f"{grid.west:.9f}",
+        C=f"{grid.cell_north:.18f}", D=f"{grid.cell_east:.18f}",
+        E=str(values.shape[1]), F=str(values.shape[0]), G=Path(GRID_FILE).stem, H=str(values.nbytes), I="2", J="0",
+    )  # fmt: skip
+    indent(root)
+    (folder / TASK_FILE).parent.mkdir()
+    ElementTree(root).write(folder / TASK_FILE, "UTF-8", xml_declaration=True)
+    values.tofile(folder / GRID_FILE)
 
 
 def _write_shapefile(path: Path, zones: Zones, rate: float) -> None:

@@ -53,13 +53,10 @@ def without_repeats(found: Sequence[ImageResult], place: Local) -> Plants:
             known = identities[starts[other] + second]
             is_free = is_new[first] & ~np.isin(known, own)
             own[first[is_free]] = known[is_free]
-    order = np.lexsort((-plants["score"], _is_cut(plants, found), identities))
-    return plants[np.sort(order[np.unique(identities[order], return_index=True)[1]])]
-
-
-def _is_cut(plants: Plants, found: Sequence[ImageResult]) -> Floats:
     sizes = np.array([one.image.size for one in found])[plants["image"]]
-    return (plants["box"][:, :2] < 2).any(axis=1) | (plants["box"][:, 2:] > sizes - 2).any(axis=1)
+    is_cut = (plants["box"][:, :2] < 2).any(axis=1) | (plants["box"][:, 2:] > sizes - 2).any(axis=1)
+    order = np.lexsort((-plants["score"], is_cut, identities))
+    return plants[np.sort(order[np.unique(identities[order], return_index=True)[1]])]
 
 
 def _features(image: GeoImage, place: Local) -> Features | None:
@@ -108,14 +105,7 @@ def _same_plants(ours: Plants, theirs: Plants, move: Floats) -> tuple[Ints, Ints
 
 
 def _mutually_nearest(first: Floats, second: Floats, farthest: float) -> tuple[Ints, Ints]:
-    def nearest(points: Floats, among: Floats) -> Ints:
-        tree = shapely.STRtree(shapely.points(among))
-        rows, found = tree.query_nearest(shapely.points(points), farthest, all_matches=False)
-        table = np.full(len(points), -1)
-        table[rows] = found
-        return table
-
-    forth, back = nearest(first, second), nearest(second, first)
-    rows = np.flatnonzero(forth >= 0)
-    rows = rows[back[forth[rows]] == rows]
-    return rows, forth[rows]
+    ours, theirs = shapely.points(first), shapely.points(second)
+    rows, others = shapely.STRtree(theirs).query_nearest(ours, farthest, all_matches=False)
+    is_mutual = shapely.STRtree(ours).query_nearest(theirs[others], all_matches=False)[1] == rows
+    return rows[is_mutual], others[is_mutual]

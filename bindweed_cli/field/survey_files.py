@@ -134,12 +134,9 @@ def _write_density(path: Path, survey: Survey, cell_m: float) -> None:
             "Raise --cell, or survey one field at a time."
         )
     transform = Affine(cell_m, 0, west, 0, -cell_m, north)
-    is_seen = rasterio.features.rasterize([survey.seen], shape, transform=transform, all_touched=True, dtype="uint8")
-    density = np.where(is_seen, np.float32(0), np.float32("nan"))
-    if len(survey.unexplained):
-        rasterio.features.rasterize(
-            survey.unexplained, out=density, transform=transform, all_touched=True, default_value=np.nan
-        )
+    density = np.full(shape, np.nan, np.float32)
+    for areas, value in (([survey.seen], 0), (survey.unexplained, np.nan)):
+        rasterio.features.rasterize(areas, out=density, transform=transform, all_touched=True, default_value=value)
     places = (survey.plants_of(survey.summary.weeds)["point"] - (west, north)) / (cell_m, -cell_m)
     infested = tuple(places[:, ::-1].clip(0, np.subtract(shape, 1)).astype(int).T)
     density[infested] = 0

@@ -5,9 +5,13 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import cv2
 import numpy as np
+import shapely
 
+from bindweed_cli.core.boxes import Floats
 from bindweed_cli.core.cluster import spread
 from bindweed_cli.core.errors import BindweedError, notes, plural, some_of
 from bindweed_cli.core.outputs import OutputFolder
@@ -20,16 +24,17 @@ from bindweed_cli.field.maps import Extent, decode
 from bindweed_cli.field.mosaics import Bands, open_mosaic
 from bindweed_cli.field.repeats import without_repeats
 from bindweed_cli.field.results import FOLDER, ImageResult, TileResult, TileSurveyor, join_tiles
-from bindweed_cli.field.samples import add_samples
-from bindweed_cli.field.survey_files import FILES, VERSION, Gallery, Summary, Survey, write_survey
-from bindweed_cli.field.tiles import Tile, Tiles, with_ground_scale
+from bindweed_cli.field.survey_files import FILES, VERSION, Gallery, Sample, Summary, Survey, write_survey
+from bindweed_cli.field.tiles import GeoImage, Tile, Tiles, with_ground_scale
 from bindweed_cli.imaging.images import encode_jpeg
 
 STREAMS = 2  # each holds about 300 MB; further cores work inside them
 _MOST_UNEXPLAINED = 0.5  # of the clear vegetation
 _BARE = 2e-5  # of the ground: so little unexplained vegetation says nothing about the model
-
-Progress = Callable[[Iterator[TileResult], int], Iterator[TileResult]]
+# The page's samples:
+_PLANTS, _LEAST_OF_A_CLASS, _MOST_OF_A_CLASS, _PATCHES = 72, 4, 24, 16
+_SIDE, _LEAST_VIEW, _CONTEXT = 160, 48, 1.6
+_CLEAN, _CLEAN_SIDE, _CLEAN_TRIES = 8, 320, 300
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ def survey(
     out: Path,
     detector: Detector,
     settings: SurveySettings,
-    progress: Progress = lambda results, count: results,
+    progress: Callable[[Iterator[TileResult], int], Iterator[TileResult]] = lambda results, count: results,
 ) -> Summary:
     """Survey GeoTIFFs or geotagged photos into a folder. A killed run carries on when it is called again."""
     record = with_ground_scale(detector.record, settings.mm_per_pixel, settings.photo_side)
@@ -85,7 +90,7 @@ def survey(
     for doubt in whole.summary.doubts:
         notes.warning(doubt)
     gallery = Gallery(encode_jpeg(canvas, 80), reproject(extent.corners, place.crs, WGS84).tolist())
-    add_samples(gallery, whole, found)
+    _add_samples(gallery, whole, found)
     with folder.staging() as staging:
         write_survey(staging, whole, gallery, extent, settings.cell_m)
     shutil.rmtree(out / FOLDER)
@@ -151,3 +156,74 @@ def _doubts(found: Sequence[ImageResult]) -> Iterator[str]:
     blind = [f"{os.path.basename(one.image.path)} {one.why_unusable}" for one in found if one.why_unusable]
     if blind:
         yield f"Some ground counts as not seen, since all or part of {some_of(blind)}."
+
+
+class _View(NamedTuple):
+    image: int
+    box: Floats  # in its pixels
+    album: list[Sample]
+    score: float | None = None
+    is_marked: bool = True
+
+
+def _add_samples(gallery: Gallery, survey: Survey, found: Sequence[ImageResult]) -> None:
+    """Add close views of what the model called what, for the page."""
+    rng, views = np.random.default_rng(0), []
+    classes = np.unique(survey.plants["class"])
+    for number in classes:
+        album = gallery.plants.setdefault(survey.summary.names[number], [])
+        count = np.clip(_PLANTS // len(classes), _LEAST_OF_A_CLASS, _MOST_OF_A_CLASS)
+        for plant in survey.plants[rng.permutation(np.flatnonzero(survey.plants["class"] == number))[:count]]:
+            views.append(_View(plant["image"], plant["box"], album, plant["score"]))
+    owners = np.repeat(np.arange(len(found)), [len(one.patches) for one in found])
+    for index in np.argsort(-shapely.area(survey.unexplained), kind="stable")[:_PATCHES]:
+        patch = found[owners[index]].image.to_pixels(survey.unexplained[index], survey.place.crs)
+        views.append(_View(owners[index], shapely.bounds(patch), gallery.unexplained))
+    views += [_View(*one, gallery.clean, is_marked=False) for one in _clean_places(survey, found, rng)]
+    for view in sorted(views, key=lambda view: view.image):  # so that each photo is decoded once
+        view.album.extend(_sample(found[view.image].image, view))
+
+
+def _sample(image: GeoImage, view: _View) -> Iterator[Sample]:
+    """Yield a square view around a box, if there is ground to show."""
+    centre, longest = (view.box[:2] + view.box[2:]) / 2, (view.box[2:] - view.box[:2]).max()
+    span = int(min(max(_LEAST_VIEW, longest * _CONTEXT if view.is_marked else longest), *image.size))
+    start = (centre - span / 2).clip(0, np.subtract(image.size, span)).astype(int)
+    side = _SIDE if view.is_marked else _CLEAN_SIDE
+    left, top = start.tolist()
+    read = image.read((left, top, left + span, top + span), (side, side))
+    if read is None:
+        return
+    pixels = read[0].copy()
+    if view.is_marked:
+        corner, opposite = ((view.box.reshape(2, 2) - start) * side / span).round().astype(int).tolist()
+        cv2.rectangle(pixels, corner, opposite, (255, 255, 255), 2)
+    longitude, latitude = image.locate(centre[None])[0].tolist()
+    if view.score is None:
+        caption = f"{latitude:.7f}, {longitude:.7f}"
+    else:
+        caption = f"{longest * image.mm_per_pixel.max() / 10:.0f} cm, score {view.score:.2f}"
+    yield Sample(caption, encode_jpeg(pixels, 80), (longitude, latitude))
+
+
+def _clean_places(
+    survey: Survey, found: Sequence[ImageResult], rng: np.random.Generator
+) -> Iterator[tuple[int, Floats]]:
+    """Yield images' numbers and boxes of seen ground that hold no weed, and nothing unexplained."""
+    plants = survey.plants_of(survey.summary.weeds)
+    reach = plants["radius"][:, None]
+    around = shapely.box(*(plants["point"] - reach).T, *(plants["point"] + reach).T)
+    doubtful = shapely.STRtree(np.append(around, survey.unexplained))
+    shown: list[Geometry] = []
+    for number in rng.integers(len(found), size=_CLEAN_TRIES).tolist():
+        image = found[number].image
+        side = min(_CLEAN_SIDE, *image.size)
+        left, top = rng.integers(np.subtract(image.size, side), endpoint=True).tolist()
+        window = left, top, left + side, top + side
+        patch = shapely.polygons(image.corners(window, survey.place.crs))
+        is_new = not shapely.intersects(shown, patch).any()
+        if is_new and not len(doubtful.query(patch, "intersects")) and found[number].seen.covers(patch.buffer(-1e-3)):
+            shown.append(patch)
+            yield number, np.array(window, np.float64)
+            if len(shown) == _CLEAN:
+                return

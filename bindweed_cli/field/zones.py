@@ -1,4 +1,4 @@
-"""Where to spray, from a survey and a field's limits."""
+"""Where to spray, from a survey and a field's limits: as zones, and as a grid of cells."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import rasterio.features
 import shapely
+from affine import Affine
 
 from bindweed_cli.core.boxes import Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.names import class_numbers
 from bindweed_cli.field.boundaries import Field, read_field
-from bindweed_cli.field.geometry import Geometry, Local, area_of, polygons
+from bindweed_cli.field.geometry import WGS84, Geometry, Local, area_of, polygons, reproject
 from bindweed_cli.field.survey_files import PLANTS, SEEN, UNEXPLAINED, Summary
 from bindweed_cli.field.vectors import Features, read_layers
 
@@ -21,6 +23,8 @@ _CORNERS = 4  # per quarter circle
 _AROUND = 1 / math.cos(math.pi / 4 / _CORNERS)  # makes that polygon hold its circle
 _SLIVER_M = 0.002
 _LEAST_RADIUS_M = 0.01
+_MOST_CELLS = 100_000_000
+_USUAL_CELL_M, _FINEST_CELL_M, _MOST_REFINED_CELLS = 0.5, 0.03, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,55 @@ def _plants(plants: Features, place: Local, classes: Sequence[str], known: Seque
         shapes[index] = shapely.GeometryCollection([shapely.make_valid(shapes[index]), area_of(shapes[index])])
     points = shapely.get_coordinates(shapely.point_on_surface(shapes))
     return SurveyedPlants(shapes, points, radii, written, np.isin(written, wanted))
+
+
+@dataclass(frozen=True)
+class Grid:
+    west: float
+    south: float
+    cell_east: float  # degrees
+    cell_north: float
+    cell_m: float
+    is_treated: Flags  # the southern row first, west to east
+    weeds_left: int  # in cells that touch excluded ground
+
+    @property
+    def corners(self) -> Floats:
+        """In WGS 84, starting with the first row's."""
+        span = np.multiply(self.is_treated.shape[::-1], (self.cell_east, self.cell_north))
+        return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * span + (self.west, self.south)
+
+
+def plan_grid(zones: Zones, cell_m: float | None) -> Grid:
+    """Without a cell's size, halve the usual one while that may reach more weeds beside excluded ground."""
+    grid = _grid(zones, cell_m or _USUAL_CELL_M)
+    while not cell_m and grid.weeds_left:
+        if grid.cell_m / 2 < _FINEST_CELL_M or 4 * grid.is_treated.size > _MOST_REFINED_CELLS:
+            break
+        grid = _grid(zones, grid.cell_m / 2)
+    return grid
+
+
+def _grid(zones: Zones, cell_m: float) -> Grid:
+    """Mark cells that hold a weed, or touch a zone and have their centre in the field, but touch no exclusion."""
+    place = zones.field.place
+    west, south, east, north = place.area_in_degrees(zones.field.outline).bounds
+    west, south = (math.floor(value * 1e9) / 1e9 for value in (west, south))  # the schema allows nine decimals
+    origin, step = shapely.get_coordinates(place.degrees(shapely.points([(0, 0), (cell_m, cell_m)])))
+    cell_east, cell_north = (step - origin).tolist()
+    shape = math.ceil((north - south) / cell_north), math.ceil((east - west) / cell_east)
+    if math.prod(shape) > _MOST_CELLS:
+        raise BindweedError(f"The grid would have more than {_MOST_CELLS:,} cells. Raise --cell.")
+    transform = Affine(cell_east, 0, west, 0, cell_north, south)
+
+    def cells(area: Geometry, *, touching: bool) -> Flags:
+        parts = list(polygons(place.area_in_degrees(area)))
+        return rasterio.features.geometry_mask(parts, shape, transform, all_touched=touching, invert=True)
+
+    marked = cells(zones.treated, touching=True) & cells(zones.field.outline, touching=False)
+    weeds = reproject(zones.weeds_in(zones.field.allowed), place.crs, WGS84)
+    infested = tuple(((weeds - (west, south)) / (cell_east, cell_north)).astype(int).T[::-1])
+    marked[infested] = True
+    # GDAL passes over a cell that an edge enters by less than a hundredth of its side.
+    marked &= ~cells(zones.field.excluded.buffer(cell_m / 50), touching=True)
+    return Grid(west, south, cell_east, cell_north, cell_m, marked, int(np.count_nonzero(~marked[infested])))

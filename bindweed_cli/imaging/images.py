@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
-from bindweed_cli.imaging.depth import bit_depth, to_8_bits
 from bindweed_cli.imaging.photo_files import Header, Size, read_header
 
 Image = NDArray[Any]
@@ -25,6 +24,7 @@ _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: 
 _LOST_DATA = re.compile(
     r"(?i)premature end|bad \w+ code|instead of RST|\d{3} extraneous bytes|inconsistent progression"
 )
+_FILLER = 2**16 - 1  # the white that mosaics put around their data, whatever its depth
 
 
 def read_photo(path: StrPath) -> Image:
@@ -139,3 +139,14 @@ def encode_jpeg(image: Image, quality: int = 90, comment: bytes = b"") -> bytes:
     after_jfif = 4 + int.from_bytes(data[4:6], "big")
     segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment
     return data[:after_jfif] + segment + data[after_jfif:]
+
+
+def bit_depth(values: NDArray[Any]) -> int:
+    """Return the least depth that holds 16-bit values. Cameras store 10, 12 or 14 bits in 16 without saying so."""
+    highest = int(values.max(initial=0, where=values != _FILLER))
+    return next(bits for bits in (8, 10, 12, 14, 16) if highest < 2**bits)
+
+
+def to_8_bits(values: NDArray[Any], bits: int | None = None) -> NDArray[np.uint8]:
+    """Keep each value's top 8 bits. Give every window of one picture the `bit_depth` of the whole."""
+    return np.minimum(values >> ((bits or bit_depth(values)) - 8), 255).astype(np.uint8)

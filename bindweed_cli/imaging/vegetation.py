@@ -72,8 +72,7 @@ def _tidied(mask: Mask) -> Mask:
     holes, areas = _parts((~is_plant).view(np.uint8).take(parts))
     is_plant = areas < largest // 150
     is_plant[0] = True
-    tidy: Mask = (is_plant * np.uint8(255)).take(holes)
-    return tidy
+    return (is_plant * np.uint8(255)).take(holes)
 
 
 def _parts(mask: Mask) -> tuple[Image, Image]:

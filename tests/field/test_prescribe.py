@@ -23,7 +23,8 @@ from samples import ROOT, write
 
 from bindweed_cli.field.boundaries import Field
 from bindweed_cli.field.geometry import Local
-from bindweed_cli.field.grids import GRID_FILE, Grid, write_task
+from bindweed_cli.field.prescription import GRID_FILE, write_task
+from bindweed_cli.field.zones import Grid
 
 FIELD = shapely.box(0, 0, 40, 20)
 

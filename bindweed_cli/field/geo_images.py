@@ -1,1 +1,0 @@
-from bindweed_cli.field.tiles import GeoImage as GeoImage
