@@ -9,8 +9,7 @@ from bindweed_cli.commands import options
 from bindweed_cli.commands.console import print_json, print_table, tell, with_progress
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.parallel import threads_for
-from bindweed_cli.counting.counts import count
-from bindweed_cli.counting.measuring import count_photo
+from bindweed_cli.counting.counts import count, count_photo
 from bindweed_cli.counting.plots import Place, read_plots
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources

@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from bindweed_cli.core.files import portable
-from bindweed_cli.counting.abbott import t_quantile
-from bindweed_cli.counting.summaries import cell
+from bindweed_cli.counting.report import cell
 from bindweed_cli.counting.tables import PLANT_COVER, Measures
-from bindweed_cli.counting.treatments import Treatment, values
+from bindweed_cli.counting.treatments import Treatment, t_quantile, values
 
 _STYLE: Any = {"font.size": 9, "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "bindweed"}
 _DOT, _MEAN = "#7fb2d6", "#17324d"
@@ -32,6 +31,7 @@ def draw(treatments: Sequence[Treatment], measures: Measures, *, with_control: b
     rows: list[Treatment | str] = []  # a site or date has a heading
     for site, own in groupby(treatments, lambda one: one.site):
         rows += [site] * bool(site) + [*own]
+    placed = {y: row for y, row in enumerate(rows) if isinstance(row, Treatment)}
     size = 1.6 + 3.4 * len(titles), 0.3 + (0.9 + 0.3 * len(rows)) * (1 + with_control)
     png, svg = io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -39,9 +39,9 @@ def draw(treatments: Sequence[Treatment], measures: Measures, *, with_control: b
         figure = Figure(size, layout=ConstrainedLayoutEngine(h_pad=0.1))
         grid = figure.subplots(1 + with_control, len(titles), sharey=True, squeeze=False)
         for column, (measure, title) in zip(grid.T, titles.items(), strict=True):
-            _amounts(column[0], rows, measure, title)
+            _amounts(column[0], placed, measure, title)
             if with_control:
-                _controls(column[1], rows, measure, title)
+                _controls(column[1], placed, measure, title)
         names = [textwrap.fill(portable(row if isinstance(row, str) else row.name), 34, max_lines=2) for row in rows]
         for axes in grid.flat:
             axes.set(yticks=range(len(rows)), yticklabels=names, ylim=(len(rows) - 0.5, -0.5), axisbelow=True)
@@ -56,11 +56,9 @@ def draw(treatments: Sequence[Treatment], measures: Measures, *, with_control: b
     return png.getvalue(), svg.getvalue()
 
 
-def _amounts(axes: Axes, rows: Sequence[Treatment | str], measure: str, title: str) -> None:
-    for y, row in enumerate(rows):
-        if isinstance(row, str):
-            continue
-        found = values(row.plots, measure, as_rate=True)
+def _amounts(axes: Axes, placed: dict[int, Treatment], measure: str, title: str) -> None:
+    for y, treatment in placed.items():
+        found = values(treatment.plots, measure, as_rate=True)
         if found is None:
             axes.text(0.02, y, "incomplete", va="center", color="#555555", transform=axes.get_yaxis_transform())
             continue
@@ -72,15 +70,12 @@ def _amounts(axes: Axes, rows: Sequence[Treatment | str], measure: str, title: s
     axes.set(xlabel=title, xlim=(0, None))
 
 
-def _controls(axes: Axes, rows: Sequence[Treatment | str], measure: str, title: str) -> None:
+def _controls(axes: Axes, placed: dict[int, Treatment], measure: str, title: str) -> None:
     lowest = 0.0
-    for y, row in enumerate(rows):
-        if isinstance(row, str):
-            continue
-        percent, low, high = (row.row[f"{measure}_control_{part}"] for part in ("percent", "low", "high"))
-        axes.text(
-            1.04, y, cell(row.row, f"{measure}_control_percent"), va="center", transform=axes.get_yaxis_transform()
-        )
+    for y, treatment in placed.items():
+        percent, low, high = (treatment.row[f"{measure}_control_{part}"] for part in ("percent", "low", "high"))
+        text = cell(treatment.row, f"{measure}_control_percent")
+        axes.text(1.04, y, text, va="center", transform=axes.get_yaxis_transform())
         if percent is not None:
             low, high = (percent, percent) if low is None else (low, high)
             _interval(axes, y, percent, low, high)

@@ -9,9 +9,9 @@ from affine import Affine
 
 from bindweed_cli.core.boxes import Boxes
 from bindweed_cli.core.errors import BindweedError
-from bindweed_cli.counting.measuring import find_plants, leaf_pixels
-from bindweed_cli.counting.page import PICTURE_SIDE, Page
+from bindweed_cli.counting.counts import find_plants, leaf_pixels
 from bindweed_cli.counting.plots import PLOT, Place, check_plots, with_role
+from bindweed_cli.counting.report import PICTURE_SIDE, Page
 from bindweed_cli.counting.spreadsheets import as_text
 from bindweed_cli.counting.tables import Counted
 from bindweed_cli.detect.detector import Detector

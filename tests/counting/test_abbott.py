@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bindweed_cli.counting.abbott import abbott
+from bindweed_cli.counting.treatments import abbott
 
 
 def cube_roots(values):

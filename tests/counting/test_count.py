@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from samples import blob_model, stamped, write
 
 from bindweed_cli import Boxes
-from bindweed_cli.counting.measuring import green_in_boxes, leaf_pixels
+from bindweed_cli.counting.counts import green_in_boxes, leaf_pixels
 from bindweed_cli.counting.plots import read_plots
 from bindweed_cli.counting.spreadsheets import format_table
 from bindweed_cli.darknet.weights import ConvolutionWeights, Weights
@@ -183,7 +183,7 @@ def test_cover_and_leaf_area_come_from_the_class_map_and_the_table_says_so(bindw
 
 def test_plants_without_any_cover_are_doubted(bindweed, trial, monkeypatch):
     assert "none of their leaves" not in bindweed(*trial).stdout
-    monkeypatch.setattr("bindweed_cli.counting.measuring.green_in_boxes", lambda *_: np.ones((8, 8), np.uint8))
+    monkeypatch.setattr("bindweed_cli.counting.counts.green_in_boxes", lambda *_: np.ones((8, 8), np.uint8))
     assert "plants of weed but none of their leaves" in bindweed(*trial).stdout
 
 

@@ -15,7 +15,7 @@ from field_samples import UTM, geotiff
 from samples import ROOT, blob_model, stamped, write
 from scipy import stats
 
-from bindweed_cli.counting.abbott import abbott
+from bindweed_cli.counting.treatments import abbott
 from bindweed_cli.field.geometry import WGS84, reproject_shape
 from bindweed_cli.field.vectors import write_features
 
