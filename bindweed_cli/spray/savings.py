@@ -14,7 +14,7 @@ from bindweed_cli.detect.pipeline import labelled_picture
 from bindweed_cli.imaging.images import Image
 from bindweed_cli.imaging.vegetation import pixel_boxes
 from bindweed_cli.scoring.coverage import COVERED, NOZZLES, ROWS, Saving, labelled_weeds, open_lanes
-from bindweed_cli.spray.leaves import leaf_pieces
+from bindweed_cli.spray.planner import leaf_pieces
 
 _LANES = max(NOZZLES)
 _SIZE = 32 * _LANES, ROWS
