@@ -47,21 +47,21 @@ def command(
     Example:
       bindweed label photos/ --out field --classes sugar_beet,bindweed --crop sugar_beet
     """
-    from bindweed_cli.labelling.server import Server  # --help needs no extra
+    from bindweed_cli.labelling.server import listen  # --help needs no extra
 
     names = checked_names(classes.split(","), "--classes") if classes else ()
     project = Project(photos, out, reader)
     project.start_with(names, crops)
     session = Session(project, model, steps, device)
-    server = Server(session, port or 0)
+    address, serve = listen(session, port or 0)
     for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with the first ignored
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), session:
-        click.echo(server.address)
+        click.echo(address)
         tell(f"Labelling {plural(len(project.photos), 'photo')}. Every action is saved at once. Ctrl-C stops.")
         if not no_browser:  # in a thread, since a text browser would hold the server up
-            threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
-        server.run()
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        serve()
     points = sum(one.class_id in project.classes.numbers for labels in project.labels for one in labels.points)
     finished = sum(one.is_finished and project.is_copied(number) for number, one in enumerate(project.labels))
     if session.unsaved:

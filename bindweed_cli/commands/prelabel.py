@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -12,8 +13,7 @@ from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.core.parallel import in_streams, threads_for
 from bindweed_cli.detect.detector import load
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.labelling.editors import GUIDE
-from bindweed_cli.labelling.prelabelling import prelabel, summarise
+from bindweed_cli.labelling.prelabelling import GUIDE, prelabel, summarise
 from bindweed_cli.model.session import Device
 
 
@@ -45,12 +45,10 @@ def command(
     thresh: float | None,
     tile: int | None,
     no_model: bool,
-    rows: bool,
     classes: str | None,
-    crops: tuple[str, ...],
     device: Device,
-    seed: int,
     as_json: bool,
+    **choices: Any,
 ) -> None:
     """Pick the photos most worth labelling, and copy them with model-labelled boxes to correct.
 
@@ -74,9 +72,7 @@ def command(
     if not photos:
         sys.exit(1)
     title = f"the model {Path(model).name}" if model else "the bundled model"
-    result = prelabel(
-        photos, folder, record=record, model_title=title, names=names, crops=crops, count=count, rows=rows, seed=seed
-    )
+    result = prelabel(photos, folder, record=record, model_title=title, names=names, count=count, **choices)
     counts = [np.bincount(boxes.classes, minlength=len(result.names)).tolist() for boxes in result.suggestions]
     table = list(zip(result.paths, counts, strict=True))
     if as_json:

@@ -15,7 +15,7 @@ from samples import blob_model, write
 from bindweed_cli import Boxes
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.labelling.rows import on_rows
+from bindweed_cli.labelling.prelabelling import on_rows
 
 
 def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos):

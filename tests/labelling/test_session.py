@@ -18,7 +18,7 @@ from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.dataset import SOIL
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.detect.sources import list_sources
-from bindweed_cli.labelling import views
+from bindweed_cli.labelling import server
 from bindweed_cli.labelling.labels import BoxLabel, Classes, PhotoLabels, PlantClass, PointLabel, box_labels
 from bindweed_cli.labelling.mistakes import find_mistakes
 from bindweed_cli.labelling.pictures import read_ground
@@ -201,14 +201,14 @@ def test_an_unreadable_or_dark_photo_is_named_and_a_mended_one_is_labelled_once(
     write("in/broken.jpg", "text"), photo("in/good.jpg"), cv2.imwrite("in/dark.jpg", np.full((48, 72, 3), 3, np.uint8))
     session = opened("in")
     broken = number_of(session, "broken.jpg")
-    assert "broken.jpg" in views.photo(session, broken)["failure"]
-    assert "too dark" in views.photo(session, number_of(session, "dark.jpg"))["failure"]
-    assert views.photo(session, broken)["next"] == number_of(session, "good.jpg")
+    assert "broken.jpg" in server.photo(session, broken)["failure"]
+    assert "too dark" in server.photo(session, number_of(session, "dark.jpg"))["failure"]
+    assert server.photo(session, broken)["next"] == number_of(session, "good.jpg")
     with pytest.raises(BindweedError, match=r"broken\.jpg"):
         finish(session, broken)
     photo("in/broken.jpg")
     os.utime("in/broken.jpg", (1, 1))
-    assert session.pictures.notice_mended() and len(views.status(session)["left_out"]) == 1
+    assert session.pictures.notice_mended() and len(server.status(session)["left_out"]) == 1
     finish(session, broken, (BOX, 0))
     assert sorted(len(one.boxes) for one in reopened(session).project.labels) == [0, 0, 1]
 
@@ -217,7 +217,7 @@ def test_a_damaged_photo_of_a_labelled_set_stays_out_until_it_is_mended():
     photo("set/a.jpg", label="0 .5 .5 .2 .2"), photo("set/b.jpg", label="0 .5 .5 .2 .2")
     whole = Path("set/b.jpg").read_bytes()
     write("set/b.jpg", whole[:-200])
-    assert "b.jpg is cut short" in views.status(opened("set"))["left_out"][0]
+    assert "b.jpg is cut short" in server.status(opened("set"))["left_out"][0]
     assert sorted(os.listdir("out/train")) == ["a.jpg", "a.txt"]
     write("set/b.jpg", whole), opened("set")
     assert len(Reader().load(["out"]).labels) == 2
@@ -233,7 +233,7 @@ def test_labels_stay_on_their_pixels_when_a_photo_is_turned_or_moved(caplog):
     exif[0x0112] = 6
     photo("in/turned.jpg", exif=exif), Path("in/moved.jpg").unlink()
     os.utime("in/turned.jpg", (2**32, 2**32))
-    shown = [views.photo(reopened(session), number) for number in (0, 1)]
+    shown = [server.photo(reopened(session), number) for number in (0, 1)]
     assert [(one["size"], len(one["boxes"])) for one in shown] == [((72, 48), 1)] * 2
     assert "turned.jpg" in caplog.text and "moved.jpg" in caplog.text
 
@@ -376,7 +376,7 @@ def test_points_make_a_model_that_knows_its_crop_and_its_new_names(bindweed, pho
             session.change(Change(number, point=PointLabel(x, y, class_id)))
     session.trainer.progress = 0
     with caplog.at_level("INFO", "bindweed"):
-        assert session.train_if_asked() and not views.model(session)["is_outdated"]
+        assert session.train_if_asked() and not server.model(session)["is_outdated"]
     assert "which classes are crop" not in caplog.text
     record = load("my field/model").record
     assert (record.names, record.crops, len(set(record.trained_on) - set(load().record.trained_on))) == (NAMES, (0,), 9)
@@ -442,7 +442,7 @@ def test_folders_of_format_1_open_whole_and_a_newer_format_is_refused():
     for session in (opened("stored/photos", "stored/out", ()), opened("stored/photos", "stored/out", ())):
         assert session.project.classes.names == NAMES
         assert {path.stem: path.read_text() for path in Path("stored/out").glob("*/*.txt")} == texts
-        assert [one["box"] for one in views.photo(session, number_of(session, "drawn_0.jpg"))["boxes"]] == [
+        assert [one["box"] for one in server.photo(session, number_of(session, "drawn_0.jpg"))["boxes"]] == [
             (0.5, 0.5, 0.9, 0.8)
         ]
         # drawn_3 was held out too, but its box was a model's.
