@@ -159,8 +159,8 @@ def map_(data: Path, cfg: Path, weights: Path, iou_thresh: float, points: int, t
     Example:
       bindweed detector map obj.data net.cfg net.weights -points 11
     """
+    from bindweed_cli.compat.validation import map_report
     from bindweed_cli.detect.pipeline import score_model
-    from bindweed_cli.scoring.darknet_report import map_report
 
     model = read_model(data, cfg, weights)
     dataset = read_labelled_set(data, "valid", model.record.names)
@@ -178,7 +178,7 @@ def valid(data: Path, cfg: Path, weights: Path, out: str | None, device: Device)
     Example:
       bindweed detector valid coco.data yolov4.cfg yolov4.weights
     """
-    from bindweed_cli.compat.submission import write_submission
+    from bindweed_cli.compat.validation import write_submission
 
     model = read_model(data, cfg, weights)
     detector, start = open_detector(model, device, threads=1), time.monotonic()
@@ -196,7 +196,7 @@ def recall(data: Path, cfg: Path, weights: Path, device: Device) -> None:
     Example:
       bindweed detector recall obj.data net.cfg net.weights
     """
-    from bindweed_cli.compat.recall import running_recall
+    from bindweed_cli.compat.validation import running_recall
 
     model = read_model(data, cfg, weights, any_names=True, letterbox=False)
     dataset = read_labelled_set(data, "valid", model.record.names)
@@ -239,7 +239,7 @@ def train(data: Path, cfg: Path, weights: Path | None, with_map: bool, thresh: f
       bindweed detector train obj.data net.cfg yolov4-tiny.conv.29 -map
     """
     from bindweed_cli.compat.training import DarknetRun  # the other commands need no torch
-    from bindweed_cli.scoring.darknet_report import map_report
+    from bindweed_cli.compat.validation import map_report
 
     network, names = read_named_network(data, cfg)
     dataset = read_labelled_set(data, "train", names, clip=True)

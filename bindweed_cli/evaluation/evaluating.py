@@ -20,8 +20,7 @@ from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.datasets.pairs import overlapping_pairs
 from bindweed_cli.model.record import PREDICTED_RECORD, Record
 from bindweed_cli.scoring.amounts import Errors, MaskScores, count_errors, pixel_counts, score_masks
-from bindweed_cli.scoring.photo_names import UNKNOWN, photos_named
-from bindweed_cli.scoring.predictions import in_common_classes, read_predictions
+from bindweed_cli.scoring.predictions import NO_PHOTO, in_common_classes, photos_named, read_predictions
 from bindweed_cli.scoring.scores import SCORE_FLOOR, Protocol, Scores, score_annotations
 
 if TYPE_CHECKING:
@@ -175,7 +174,7 @@ def _saved_masks(saved: Path, as_written: Dataset, truth: Dataset, class_map: Cl
 
     files = [file for file in walk(saved / "masks") if file.endswith(".png")]
     photos = photos_named([file.removesuffix(".png") for file in files], truth, saved / "masks").tolist()
-    pairs = [(file, index) for file, index in zip(files, photos, strict=True) if index != UNKNOWN]
+    pairs = [(file, index) for file, index in zip(files, photos, strict=True) if index != NO_PHOTO]
     return score_masks(in_streams(compare, pairs))
 
 

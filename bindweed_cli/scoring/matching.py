@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Flags, Floats, Ints
+from bindweed_cli.core.boxes import Flags, Floats, Ints, area
 from bindweed_cli.datasets.dataset import Annotations
 from bindweed_cli.datasets.pairs import NO_LABEL, Pairs, overlapping_pairs
+
+_COCO_IOUS = np.linspace(0.5, 0.95, 10).round(10)
+SIZES = {"all": (0, np.inf), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
 
 
 def ranked(detections: Annotations) -> Annotations:
@@ -51,7 +54,7 @@ def first_to_reach(matched: Ints) -> Flags:
     return is_first
 
 
-def match_greedily(pairs: Pairs, labels: Annotations, thresholds: Floats, ignored: Flags) -> tuple[Ints, Ints]:
+def _match_greedily(pairs: Pairs, labels: Annotations, thresholds: Floats, ignored: Flags) -> tuple[Ints, Ints]:
     """Give each ranked detection the best label still free, as COCO does.
 
     `ignored` is (settings, labels). Return the detections that overlap any label, and their
@@ -97,3 +100,48 @@ def average_precision(hit_ranks: Ints | Floats, labels: int, points: int = 0) ->
     # linspace multiplies by a step, as Darknet and pycocotools do: level 3 of 11 is a hair above 0.3.
     reached = np.searchsorted(found / labels, np.linspace(0, 1, points))
     return float(np.append(envelope, 0)[reached].mean())
+
+
+def coco_table(
+    detections: Annotations, labels: Annotations, classes: int, photo_areas: Floats, points: int
+) -> tuple[Floats, Matches]:
+    """Return AP as (sizes, thresholds, classes), NaN without labels, and the matches at IoU 0.5.
+
+    Detections must be ranked, and a photo may have any number of them.
+    Where a photo's area in pixels is NaN, its boxes count only under "all".
+    """
+    outside_labels, outside = (_outside_sizes(boxes, photo_areas) for boxes in (labels, detections))
+    ignored = outside_labels | labels.crowd | labels.difficult
+    pairs = overlapping_pairs(detections, labels, _COCO_IOUS[0])
+    paired, won = _match_greedily(pairs, labels, _COCO_IOUS, ignored)
+    ignored_or_none = np.pad(ignored, ((0, 0), (0, 1)))
+    table = np.full((len(SIZES), len(_COCO_IOUS), classes), np.nan)
+    for class_id in np.flatnonzero(np.bincount(labels.classes)):
+        members = np.flatnonzero(detections.classes == class_id)
+        slots = np.flatnonzero(detections.classes[paired] == class_id)
+        places = np.searchsorted(members, paired[slots])
+        for size in range(len(SIZES)):
+            count = int((~ignored[size] & (labels.classes == class_id)).sum())
+            if not count:
+                continue
+            # An unmatched detection counts if it has this size; a matched one, if its label counts.
+            counted = ~outside[size, members]
+            own = won[size][:, slots]
+            hits = (own != NO_LABEL) & ~ignored_or_none[size, own]
+            change = np.where(own != NO_LABEL, hits.astype(np.int8) - counted[places], 0)
+            ranks = np.cumsum(counted)[places] + np.cumsum(change, axis=1)
+            table[size, :, class_id] = [
+                average_precision(rank[hit], count, points) for rank, hit in zip(ranks, hits, strict=True)
+            ]
+    matched = np.full(len(detections), NO_LABEL)
+    matched[paired] = won[0, 0]
+    overlaps = pairs.where(matched[pairs.detections] == pairs.labels).best(len(detections))[1]
+    dropped = ignored_or_none[0, matched]
+    return table, Matches(matched, overlaps, (matched != NO_LABEL) & ~dropped, dropped)
+
+
+def _outside_sizes(boxes: Annotations, photo_areas: Floats) -> Flags:
+    pixels = np.where(np.isnan(boxes.areas), (area(boxes.xyxy) * photo_areas[boxes.photos]).round(6), boxes.areas)
+    outside = np.array([~((low <= pixels) & (pixels <= high)) for low, high in SIZES.values()])
+    outside[0] = False
+    return outside

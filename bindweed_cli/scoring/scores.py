@@ -9,8 +9,7 @@ import numpy as np
 from bindweed_cli.core.boxes import Boxes, Flags, Floats
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.datasets.dataset import Annotations
-from bindweed_cli.scoring.coco import SIZES, coco_table
-from bindweed_cli.scoring.matching import Matches, average_precision, counted, match_best, ranked
+from bindweed_cli.scoring.matching import SIZES, Matches, average_precision, coco_table, counted, match_best, ranked
 
 Protocol = Literal["voc", "darknet", "coco"]
 SCORE_FLOOR = 0.005  # detect down to this score for mAP, as Darknet does

@@ -11,7 +11,7 @@ import pytest
 from draw_scenes import draw_scene, soil
 from samples import ROOT, assert_same_rows, blob_model, json_table, write
 
-from bindweed_cli.commands.installation import working_devices
+from bindweed_cli.commands.doctor import working_devices
 from bindweed_cli.core.outputs import OutputFolder
 from bindweed_cli.detect.pictures import Picture
 from bindweed_cli.model.record import Record

@@ -4,7 +4,7 @@ import click
 import pytest
 from samples import SMALL_CFG, process, without, write
 
-from bindweed_cli.commands import installation
+from bindweed_cli.commands import doctor
 from bindweed_cli.commands.main import COMMANDS, main
 
 
@@ -87,7 +87,7 @@ def test_input_past_a_limit_is_refused_in_little_memory(command, name, content, 
 @pytest.mark.slow
 def test_doctor_runs_the_model_and_names_conflicts(bindweed, monkeypatch):
     assert bindweed.json("doctor")["devices"]["cpu"]["works"]
-    monkeypatch.setattr(installation, "_is_installed", lambda package: package in ("onnxruntime", "onnxruntime-gpu"))
+    monkeypatch.setattr(doctor, "_is_installed", lambda package: package in ("onnxruntime", "onnxruntime-gpu"))
     assert (
         "pip uninstall -y onnxruntime-gpu onnxruntime, then: pip install onnxruntime-gpu"
         in bindweed("doctor", status=1).stdout
@@ -96,8 +96,8 @@ def test_doctor_runs_the_model_and_names_conflicts(bindweed, monkeypatch):
 
 @pytest.mark.slow
 def test_doctor_names_a_missing_part_as_a_problem_and_a_missing_extra_as_none():
-    result = process("doctor", before=without("flask", "bindweed_cli.compat.recall"))
+    result = process("doctor", before=without("flask", "bindweed_cli.compat.validation"))
     assert result.returncode == 1
     assert "These extras are not installed: label." in result.stdout
-    assert [line for line in result.stdout.splitlines() if "Problem" in line and "compat.recall" not in line] == []
-    assert "compat.recall" in result.stdout
+    assert [line for line in result.stdout.splitlines() if "Problem" in line and "compat.validation" not in line] == []
+    assert "compat.validation" in result.stdout
