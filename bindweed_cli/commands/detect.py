@@ -112,9 +112,8 @@ class _Printer:
 
     def add(self, number: int, path: str, boxes: Boxes, size: Size) -> None:
         if self.as_json:
-            text = (reports.JSON_BETWEEN if self._printed else reports.JSON_START) + reports.json_frame(
-                number, path, boxes, self._names
-            )
+            before = reports.JSON_BETWEEN if self._printed else reports.JSON_START
+            text = before + reports.json_frame(number, path, boxes, self._names)
         else:
             header = self._start % ("photo", "class") + "  score    left     top   right  bottom\n"
             text = header * (not self._printed) + self._rows(path, boxes, size)
@@ -137,10 +136,8 @@ class _Printer:
             click.echo(reports.JSON_END if self._printed else "[]")
 
     def counted(self, counts: Ints) -> str:
-        return (
-            ", ".join(f"{count:,} {name}" for name, count in zip(self._names, counts, strict=True) if count)
-            or "nothing"
-        )
+        found = [f"{count:,} {name}" for name, count in zip(self._names, counts, strict=True) if count]
+        return ", ".join(found) or "nothing"
 
 
 def _photos(

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -30,17 +31,7 @@ from bindweed_cli.model.locating import is_onnx
 )
 @options.as_json
 def command(
-    model: str,
-    out: Path,
-    weights: Path | None,
-    names: Path | None,
-    crops: tuple[str, ...],
-    size: tuple[int, int] | None,
-    calibration: Path | None,
-    fp16: bool,
-    portable: bool,
-    device: str,
-    as_json: bool,
+    out: Path, calibration: Path | None, fp16: bool, portable: bool, device: str, as_json: bool, **given: Any
 ) -> None:
     """Write a cfg and its weights as one ONNX file, with its names and preprocessing.
 
@@ -52,7 +43,7 @@ def command(
         raise click.BadParameter("the name must end in .onnx.", param_hint="-o")
     if bool(calibration) + fp16 + portable > 1:
         raise click.UsageError("Choose one of --int8, --fp16 and --portable.")
-    file, source = OutputFile(out, "export"), model_to_export(model, weights, names, size, crops)
+    file, source = OutputFile(out, "export"), model_to_export(**given)
     measures: dict[str, Measures] = {}
     if calibration:
         data, measures = to_int8(source, calibration, symmetric=device == "tensorrt")

@@ -20,9 +20,8 @@ class Groups:
 
     def numbers(self) -> Ints:
         """Return each member's group, counted from 0."""
-        return np.unique(
-            np.array([self._leader(one) for one in range(len(self._leaders))], np.int64), return_inverse=True
-        )[1]
+        leaders = np.array([self._leader(one) for one in range(len(self._leaders))], np.int64)
+        return np.unique(leaders, return_inverse=True)[1]
 
     def _leader(self, member: int) -> int:
         while self._leaders[member] != member:

@@ -71,9 +71,8 @@ class Ledger:
         with self._guard:
             if self._file is None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                descriptor = os.open(
-                    self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o666
-                )
+                flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+                descriptor = os.open(self._path, flags, 0o666)
                 file, status = FileIO(descriptor, "a", closefd=False), os.fstat(descriptor)
                 weakref.finalize(file, os.close, descriptor)
                 self._file = _open_files.setdefault((status.st_dev, status.st_ino), file)

@@ -11,8 +11,4 @@ SETTINGS_BYTES = 2**20  # cfg, .data, names and YAML
 LABEL_BYTES = 2**24  # one photo's text or XML
 INDEX_BYTES = 2**30  # a whole set's JSON or list of photos
 WORKBOOK_BYTES = 2**26  # unpacked
-
-
-def unpacked_bytes(packed: int) -> int:
-    """Return the most that a zip of this size may hold."""
-    return 2**28 + 100 * packed
+ZIP_RATIO, ZIP_SPARE_BYTES = 100, 2**28  # a zip may unpack to its size times the first, plus the second

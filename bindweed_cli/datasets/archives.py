@@ -47,7 +47,7 @@ def _extracted(path: Path, size: int, changed: int) -> Path:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             total = sum(member.file_size for member in members)
-            if total > limits.unpacked_bytes(size):
+            if total > limits.ZIP_RATIO * size + limits.ZIP_SPARE_BYTES:
                 raise BindweedError(f"{path} unpacks to {total:,} bytes, past the limit for its size. Unpack it first.")
             if total > shutil.disk_usage(scratch).free:
                 raise BindweedError(f"{path} does not fit in {tempfile.gettempdir()}. Unpack it elsewhere first.")

@@ -2,23 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from bindweed_cli.core import limits
-from bindweed_cli.core.errors import BindweedError, some_of
+from bindweed_cli.core.errors import BindweedError, notes, some_of
 from bindweed_cli.core.files import read_paths, walk
 from bindweed_cli.core.names import read_names
-from bindweed_cli.core.paths import PathFinder
+from bindweed_cli.core.paths import PathFinder, photo_key
 from bindweed_cli.darknet.data_file import DataFile
-from bindweed_cli.datasets.accounting import refuse_labels_outside
 from bindweed_cli.datasets.dataset import WHOLE
 from bindweed_cli.datasets.declarations import Declared, declared_in_yaml, read_yaml
 from bindweed_cli.datasets.formats.coco import is_coco
 from bindweed_cli.datasets.formats.points import POINTS_FILE
+from bindweed_cli.datasets.formats.table import format_of
 from bindweed_cli.datasets.formats.yolo import paired
+from bindweed_cli.datasets.mask_search import source_files
 from bindweed_cli.imaging.photo_files import is_photo
 
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
@@ -64,10 +65,33 @@ def _split_folders(folder: Path) -> dict[str, list[Path]]:
         places = [parent / name for name in names if name.lower() in SPLIT_NAMES and (parent / name).is_dir()]
         if len(places) > 1 or (places and not any(map(is_photo, names))):
             if any(is_photo(name) or (parent / name).is_dir() for name in names if parent / name not in places):
-                refuse_labels_outside(folder, places)
+                _refuse_labels_outside(folder, places)
             splits = {name: [one for one in places if _split_in(one.name) == name] for name in SPLIT_NAMES.values()}
             return {name: found for name, found in splits.items() if found}
     return {}
+
+
+def _refuse_labels_outside(folder: Path, splits: Sequence[Path]) -> None:
+    """Labelled photos beside the split folders would be lost, unless they are copies of those inside."""
+    files, starts = source_files(folder), tuple(os.path.join(folder, one.relative_to(folder), "") for one in splits)
+    outside = [path for path in files if not path.startswith(starts)]
+    photos = {photo_key(path): path for path in outside if is_photo(path)}
+    for path in files if photos else ():
+        if path.startswith(starts) and is_photo(path):
+            photos.pop(photo_key(path), None)
+    homes = set(map(os.path.dirname, photos.values()))
+    beside = (path for path in outside if os.path.dirname(path) in homes - {str(folder)} and path.endswith(".json"))
+    if lost := list(filter(format_of, {*beside, *(path for path in outside if photo_of(path) in photos)})):
+        raise BindweedError(
+            f"{folder} has labels outside its split folders: {some_of(sorted(lost))}. "
+            "Move them into a split, or name the folders to use."
+        )
+    if photos:
+        notes.warning(f"Left out the photos outside the split folders: {some_of(list(photos.values()))}.")
+
+
+def photo_of(label_file: str) -> str:
+    return photo_key(os.path.splitext(label_file)[0])
 
 
 def _split_documents(folder: Path) -> dict[str, list[Path]]:

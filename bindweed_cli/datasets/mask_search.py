@@ -1,13 +1,14 @@
-"""Telling a folder's photos from their masks and copies, and finding each one's mask."""
+"""Telling a folder's photos from their masks, copies and bindweed's results, and finding each one's mask."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 
 from bindweed_cli.core.errors import notes, some_of
-from bindweed_cli.core.files import StrPath, composed
-from bindweed_cli.core.inputs import input_files
+from bindweed_cli.core.files import StrPath, composed, walk
+from bindweed_cli.core.ledger import Ledger
 from bindweed_cli.core.names import PREDICTED_NAMES
 from bindweed_cli.core.paths import mirrored
 from bindweed_cli.imaging.photo_files import is_photo, stem_of
@@ -18,11 +19,13 @@ _PLANT_NUMBERS = "SegmentationObject"  # VOC's other masks, which tell no class
 _BESIDE = "_mask.png"
 _LIKE_A_MASK = re.compile(rf"(?:^|[/\\])(?:{'|'.join(_MASK_FOLDERS)}|{_PLANT_NUMBERS})[/\\]|{_BESIDE}$")
 _CACHES = ("darkmark_image_cache" + os.sep, "@eaDir" + os.sep)  # DarkMark's and Synology's copies of the photos
+_LEDGER = ".bindweed-"
+_LIKE_INPUT = (".jpg", ".png", ".tif", ".txt", ".xml", ".json")
 
 
 def source_files(folder: StrPath) -> Sequence[str]:
     """List a folder's files, without masks, other tools' caches, or sub-folders of predictions."""
-    top, files = os.path.join(folder, ""), input_files(folder)
+    top, files = os.path.join(folder, ""), _without_results(folder)
     results = [path.removesuffix(PREDICTED_NAMES) for path in files if path.endswith(os.sep + PREDICTED_NAMES)]
     caches = [path[: path.rindex(name)] + name for name in _CACHES for path in files if name in path[len(top) :]]
     if left_out := tuple(sorted({*results, *caches} - {top})):
@@ -67,3 +70,25 @@ def _without_masks(files: Sequence[str]) -> Sequence[str]:
         return path in masks or os.path.dirname(path).replace(_PLANT_NUMBERS, VOC_MASKS) in folders
 
     return [path for path in files if not (path in suspects and is_mask(os.path.abspath(path)))]
+
+
+def _without_results(folder: StrPath) -> list[str]:
+    """List a folder's files, but not the results in its sub-folders. Results that are named themselves are input."""
+    files = walk(folder, hidden=(_LEDGER,))
+    start, marked = len(os.path.join(folder, "")), os.sep + _LEDGER
+    hidden = [path for path in files if marked in path and os.path.basename(path).startswith(_LEDGER)]
+    if not hidden:
+        return files
+    results: set[str] = set()
+    folders: dict[str, None] = {}
+    for ledger in hidden:
+        home = os.path.dirname(ledger)
+        if os.sep in ledger[start:] and not ledger.endswith(".part"):
+            written = {os.path.join(home, *name.split("/")) for name in Ledger(Path(ledger)).names()}
+            results |= written
+            if any(path.endswith(_LIKE_INPUT) for path in written):
+                folders[home] = None
+    if folders:
+        notes.info(f"Left out bindweed's own results in {some_of(list(folders))}.")
+    results.update(hidden)
+    return [path for path in files if path not in results]
