@@ -34,16 +34,19 @@ lint: .venv/all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# To the bundled models, every plant but beet is a weed.
+# To the bundled models, every plant but beet is a weed. A set that is borrowed twice is drawn from twice as often.
 WEEDS := crop soy_plant caruru_weed grassy_weed black_grass charlock cleavers common_chickweed common_wheat fat_hen \
-	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill
+	loose_silky_bent maize scentless_mayweed shepherds_purse small_flowered_cranesbill seedling grass vine
 TRAIN = $(BIN)/bindweed train "$(DATA)/beet" --init none --size 512 --mm-per-pixel 1.3 --crop sugar_beet --resume \
-	$(foreach set,seedlings seedlings sesame sesame sudars,--borrow "$(DATA)/$(set)") --borrow runs/soy --borrow runs/drawn \
+	$(foreach set,seedlings seedlings sesame sesame,--borrow "$(DATA)/$(set)") \
+	$(foreach set,assembled assembled assembled soy drawn,--borrow runs/$(set)) \
 	$(foreach name,$(WEEDS),--class-map $(name)=weed)
 
 # Soy's outlines hold some soil, so its boxes give better cut-outs. The drawn scenes have another seed than the examples.
 weights: .venv/all
 	$(BIN)/bindweed data convert "$(DATA)/soy/train" --to darknet --out runs/soy
+	rm -r runs/soy/masks
+	$(BIN)/python examples/assemble_plants.py runs/assembled "$(DATA)/sesame" "$(DATA)/seedlings"
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
 	$(TRAIN) --arch swift --steps 55000 --out runs/beet
 	$(TRAIN) --arch proposed --steps 6000 --out runs/proposed

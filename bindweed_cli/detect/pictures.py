@@ -8,7 +8,7 @@ import numpy as np
 
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.core.files import StrPath
-from bindweed_cli.imaging.images import Image, at_least, read_reduced, size_of
+from bindweed_cli.imaging.images import Image, read_reduced, size_of
 from bindweed_cli.imaging.photo_files import Header, Size
 
 _TO_BGR = {(): cv2.COLOR_GRAY2BGR, (1,): cv2.COLOR_GRAY2BGR, (3,): None, (4,): cv2.COLOR_BGRA2BGR}
@@ -43,8 +43,9 @@ class Picture:
         return self.header.size
 
     def at_least(self, size: Size) -> Image:
-        if self.path and size_of(self.pixels) != self.size:
-            self.pixels = at_least(self.pixels, self.path, size)
+        """Return the pixels, decoded again if they are smaller than `size` and the file has more."""
+        if self.path and max(size_of(self.pixels)) < min(max(size), max(self.size)):
+            self.pixels = read_reduced(self.path, lambda _: size)[0]
         return self.pixels
 
 

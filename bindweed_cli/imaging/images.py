@@ -88,11 +88,6 @@ def read_small(path: StrPath, longest: int) -> Image:
     return resize(pixels, shrunk(header.size, longest))
 
 
-def at_least(pixels: Image, path: StrPath, size: Size) -> Image:
-    """Return a photo's pixels, decoded again if these are smaller than `size`."""
-    return pixels if max(size_of(pixels)) >= max(size) else read_reduced(path, lambda _: size)[0]
-
-
 def read_alpha(path: StrPath) -> Image | None:
     """Return a photo's upright opacity as (height, width) bytes, or None if nothing in it is transparent."""
     with PIL.Image.open(path) as photo:

@@ -8,6 +8,7 @@ from bindweed_cli.core.boxes import Floats
 from bindweed_cli.imaging.images import Image, size_of
 
 _LEVELS = np.linspace(0, 1, 256)
+_DARKEST = 0.1  # a picture's mean level, below which it is dimmed no further
 _GREY = np.full((3, 3), 1 / 3)
 _TURN_ABOUT_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 _EXCESS_GREEN = np.array([-0.35, 1, -0.65])  # about 0 on grey and on brown soil
@@ -34,6 +35,8 @@ def through_another_camera(image: Image, rng: Generator) -> Image:
         image = cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (5, 5), rng.uniform(0.8, 2)), -amount, 0)
     elif focus < 0.55:
         image = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.5, 1.6))
+    if rng.random() < 0.15:
+        image = _fringed(image, rng)
     image = _exposed(image, rng)
     if rng.random() < 0.3:
         image = _noisy(image, rng)
@@ -50,12 +53,18 @@ def other_leaves(rng: Generator) -> Floats:
     return np.eye(3) + np.outer(shift, _EXCESS_GREEN)
 
 
+def other_soil(rng: Generator) -> Floats:
+    """Return an affine matrix for BGR that makes ground darker, duller or of another tint, before plants are pasted."""
+    gains, contrast = log_uniform(rng, 0.3, 1.2) * np.exp(rng.normal(0, 0.05, 3)), rng.uniform(0.75, 1.2)
+    return np.column_stack([np.diag(gains * contrast), gains * (1 - contrast) * (85, 100, 115)])
+
+
 def stained(image: Image, rng: Generator) -> Image:
     """Tint the ground in soft patches, as moss, damp and a lens's shading do. Colour alone must not mean a leaf."""
-    cells = int(log_uniform(rng, 2, 14))
-    patches = cv2.resize(rng.normal(0.2, 0.6, (cells, cells)), (64, 64), interpolation=cv2.INTER_CUBIC)
+    cells = int(log_uniform(rng, 2, 32))
+    patches = cv2.resize(rng.normal(0.3 - cells / 25, 0.7, (cells, cells)), (64, 64), interpolation=cv2.INTER_CUBIC)
     share = cv2.resize(patches.clip(0, 1).astype(np.float32), size_of(image))
-    tint = np.array([rng.uniform(0.55, 1), 1, rng.uniform(0.8, 1)]) * rng.uniform(0.65, 1.1)
+    tint = np.array([rng.uniform(0.45, 1), 1, rng.uniform(0.65, 1)]) * rng.uniform(0.6, 1.1)
     return cv2.blendLinear(cv2.transform(image, np.diag(tint)), image, share, 1 - share)
 
 
@@ -68,8 +77,20 @@ def _exposed(image: Image, rng: Generator) -> Image:
     gamma, contrast = log_uniform(rng, 0.65, 1.5), log_uniform(rng, 0.7, 1.6)
     middle = (np.mean(cv2.mean(image)[:3]) / 255) ** gamma
     gain = log_uniform(rng, 0.2, 0.7) if rng.random() < 0.3 else log_uniform(rng, 0.7, 1.45)
+    gain = max(gain, _DARKEST / max(middle, _DARKEST))
     cast = np.exp(rng.normal(0, 0.14 if rng.random() < 0.3 else 0.05, 3))
     return _toned(image, gamma, contrast * gain * cast, middle * (1 / contrast - 1))
+
+
+def _fringed(image: Image, rng: Generator) -> Image:
+    """Shift the colour channels apart, as a cheap lens does. A white stone then has a green edge."""
+    shifts = [np.column_stack([np.eye(2), rng.normal(0, 0.5, 2)]) for _ in range(3)]
+    return cv2.merge(
+        [
+            cv2.warpAffine(channel, shift, size_of(image), borderMode=cv2.BORDER_REPLICATE)
+            for channel, shift in zip(cv2.split(image), shifts, strict=True)
+        ]
+    )
 
 
 def _noisy(image: Image, rng: Generator) -> Image:

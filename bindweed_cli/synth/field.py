@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from bindweed_cli.imaging.images import size_of
 from bindweed_cli.synth.camera import log_uniform, relit
-from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
 from bindweed_cli.synth.plants import CutOut
 from bindweed_cli.synth.scene import Scene, view
@@ -21,7 +20,8 @@ _PIXELS_PER_PLANT = 150**2
 _LEAST_SIDE = 10
 _OWN_JITTER = 0.3
 _LARGE_FIRST = 0.4  # under 1, a class's larger plants are pasted more often, so that size does not give the class away
-_FEW, _PLENTY = 30, 200
+_CLEAR_SIDE = 48  # a smaller cut-out is as much soil as leaf. On other ground it would teach that soil is a plant.
+_PLENTY = 200
 
 
 class _Pool(NamedTuple):
@@ -32,12 +32,8 @@ class _Pool(NamedTuple):
     sides: list[int]
 
     def count_at_least(self, side: float) -> int:
-        """Count the plants that can be made this large."""
-        return len(self.sides) - bisect_left(self.sides, side / _MOST_ENLARGEMENT)
-
-    def count_near(self, side: float) -> int:
-        """Count the plants within a factor of two of this size."""
-        return bisect_left(self.sides, 2 * side) - bisect_left(self.sides, side / 2)
+        """Count the clear cut-outs that can be made this large."""
+        return len(self.sides) - bisect_left(self.sides, max(side / _MOST_ENLARGEMENT, _CLEAR_SIDE))
 
     def pick(self, rng: Generator, side: float) -> CutOut:
         """Choose among those plants, or else among the largest."""
@@ -55,7 +51,7 @@ class FieldRecipe:
     """Pastes plants from the user's own set, and from auxiliary sets."""
 
     def __init__(self, own: Supply, auxiliary: Sequence[Supply] = ()) -> None:
-        self.own, self.auxiliary, self._originals = own, auxiliary, Originals(own.store)
+        self.own, self.auxiliary = own, auxiliary
         classes = sorted({plant.class_id for supply in (own, *auxiliary) for plant in supply.plants})
         self._own_pools = [pool for one in classes for pool in _pools([own], one)]
         # The user's own plants count twice.
@@ -66,7 +62,7 @@ class FieldRecipe:
         store = self.own.store
         size, zoom = store.sizes[photo], log_uniform(rng, 1, 1.3)
         corner = rng.random(2) * size * (zoom - 1)
-        scene = view(self._originals.scene(photo, False), size, corner, np.full(2, zoom), rng.integers(4))
+        scene = view(self.own.originals.scene(photo, False), size, corner, np.full(2, zoom), rng.integers(4))
         scene.sources.append(store.dataset.photos[photo].path)
         self.add_plants(scene, rng, zoom)
         scene.pixels = relit(scene.pixels, rng, 0.5)
@@ -85,11 +81,9 @@ class FieldRecipe:
         """Paste stones, straw, and every set's plants in any size and green, so that neither gives a class away."""
         sun, largest, choices = Sun.random(rng), 0.9 * min(size_of(scene.pixels)), []
         scatter_litter(scene, sun, rng)
-        for _ in range(_count(scene, rng) + 2 if self._by_class else 0):
+        for _ in range(_count(scene, rng) + rng.integers(2, 8) if self._by_class else 0):
             side = _LEAST_SIDE * (largest / _LEAST_SIDE) ** (rng.random() ** 0.8)
-            # A class that the photos seldom show at this size is pasted more often.
-            counts = [sum(pool.count_near(side) for pool in pools) for pools in self._by_class]
-            pools = self._by_class[weighted_index([(_FEW + count) ** -0.25 for count in counts], rng)]
+            pools = self._by_class[rng.integers(len(self._by_class))]
             pool = pools[weighted_index([source_weight(pool.count_at_least(side)) for pool in pools], rng)]
             plant = pool.pick(rng, side)
             choices.append(_Choice(pool.supply, plant, min(_MOST_ENLARGEMENT, side / plant.side), 1))

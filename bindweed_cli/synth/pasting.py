@@ -14,8 +14,9 @@ from bindweed_cli.synth.scene import LEAST_VISIBLE, Moved, Scene, extent, move_p
 
 _MOST_OVERLAP = 0.3  # of either box; more would leave a label around a hidden plant
 _PLACING_TRIES = 12
-_MOST_LITTER = 8
-_FAINT_SHARE = 0.4
+_MOST_LITTER = 12
+_AROUND = np.array([turning(degrees, 1)[0] for degrees in range(0, 360, 30)])  # a stone's corners
+_FAINT_SHARE, _FAINT_SIDE = 0.4, 48
 
 
 class Sun(NamedTuple):
@@ -34,6 +35,9 @@ def paste(scene: Scene, plant: CutOut, scale: float, sun: Sun, jitter: float, rn
     places = np.hstack([centres - side * 0.45, centres + side * 0.45])[:, None] / (*frame, *frame)
     others = scene.boxes.xyxy
     crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
+    if scene.mask is not None:  # weeds also grow between a larger plant's leaves
+        windows = Boxes.of(places, np.zeros(_PLACING_TRIES)).windows(*frame)
+        crowded &= [scene.mask[window].any() for window in windows]
     if crowded.all():
         return False
     slant = log_uniform(rng, 0.8, 1.25) ** jitter
@@ -54,7 +58,7 @@ def paste(scene: Scene, plant: CutOut, scale: float, sun: Sun, jitter: float, rn
         return False
     ground = scene.pixels[moved.window]
     leaves, opacity = _leaves(moved.pixels, plant, ground, jitter, rng), moved.alpha
-    if jitter == 1 and rng.random() < _FAINT_SHARE:
+    if jitter == 1 and side < _FAINT_SIDE and rng.random() < _FAINT_SHARE:
         # Real seedlings are often soft and faint. If no pasted one were, that look would give their class away.
         leaves, opacity = (cv2.GaussianBlur(one, (3, 3), rng.uniform(0.5, 1)) for one in (leaves, opacity))
         opacity = cv2.convertScaleAbs(opacity, alpha=rng.uniform(0.55, 1))
@@ -77,14 +81,14 @@ def scatter_litter(scene: Scene, sun: Sun, rng: Generator) -> None:
         left, top = corner = rng.integers(frame - side)
         if intersection(np.append(corner, corner + side) / (*frame, *frame), scene.boxes.xyxy).any():
             continue
-        width = rng.uniform(0.06, 0.2) if rng.random() < 0.3 else rng.uniform(0.5, 1)
-        points = (rng.uniform(-0.36, 0.36, (9, 2)) * (1, width) @ turning(rng.uniform(0, 360), side)) + side / 2
-        opacity = np.zeros((side, side), np.uint8)
-        cv2.fillConvexPoly(opacity, cv2.convexHull(points.astype(np.int32)), (255,), cv2.LINE_AA)
+        width = rng.uniform(0.03, 0.25) if rng.random() < 0.3 else rng.uniform(0.5, 1)
+        radii = 0.4 - rng.random(len(_AROUND))[:, None] * rng.uniform(0.02, 0.25)
+        points = (_AROUND * radii * (1, width) @ turning(rng.uniform(0, 360), side)) + side / 2
+        opacity = cv2.fillPoly(np.zeros((side, side), np.uint8), [points.astype(np.int32)], (255,), cv2.LINE_AA)
         ground, brown = scene.pixels[top : top + side, left : left + side], rng.uniform(-0.1, 0.5)
-        tint = np.array([[1 - brown], [1 - rng.uniform(0, 0.5) * brown], [1]])
-        texture = rng.uniform(0.05, 0.35)
-        stone = cv2.transform(ground, tint * (texture, texture, texture, rng.uniform(10, 230)))
+        tint = np.array([1 - brown, 1 - rng.uniform(0, 0.5) * brown, 1])
+        mottle = cv2.resize(rng.normal(1, rng.uniform(0, 0.25), (6, 6)), (side, side), interpolation=cv2.INTER_CUBIC)
+        stone = cv2.convertScaleAbs(mottle[..., None] * tint * rng.uniform(20, 290) + rng.uniform(0, 0.3) * ground)
         soft = cv2.GaussianBlur(opacity, (5, 5), log_uniform(rng, 0.3, 1.5))
         _blend(ground, stone, soft, sun._replace(darkness=sun.darkness * rng.random()), side)
 
@@ -103,13 +107,13 @@ def _bent(moved: Moved, side: float, rng: Generator) -> Moved:
 def _leaves(pixels: Image, plant: CutOut, ground: Image, jitter: float, rng: Generator) -> Image:
     """Light a plant more like the soil that it lands on, and move its mean colour towards any leaf's.
 
-    Each camera has a green of its own, which would otherwise give a auxiliary plant's class away.
+    Each camera has a green of its own, which would otherwise give an auxiliary plant's class away.
     """
     soil, light = sum(cv2.mean(ground)[:3]) / 3, 1.0
     if plant.soil_brightness:
         light = (soil / max(plant.soil_brightness, 20)) ** rng.uniform(0, 0.8)
     own = np.array(plant.colour) * min(max(light, 0.6), 1.7) * np.exp(rng.normal(0, 0.05, 3))
-    green = min(max(1.25 * soil, 70), 170) * log_uniform(rng, 0.6, 1.35)
+    green = min(max(1.25 * soil, 70), 170) * log_uniform(rng, 0.6, 1.5)
     any_leaf = green * np.array([rng.uniform(0.2, 0.85), 1, rng.uniform(0.48, 0.93)])
     wanted = own + jitter * min(1, rng.uniform(0.3, 2.5)) * (any_leaf - own)
     gain = wanted[1] / max(plant.colour[1], 1)

@@ -1,6 +1,7 @@
 """What a set offers for synthesis: plants to paste, and ground to paste them on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from bindweed_cli.datasets.masks import read_mask
 from bindweed_cli.datasets.store import PhotoStore
 from bindweed_cli.imaging.images import Image, read_alpha, resize, size_of
 from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
+from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.plants import NOT_GREEN, CutOut, cut_plants
 
 _MOST_STRAY = 0.003  # of a photo, green but outside every box
@@ -25,6 +27,10 @@ class Supply:
     plants: list[CutOut]  # those that can be pasted
     rejections: list[str]  # one for each of the others
     grounds: Ints  # the photos with next to no vegetation outside their boxes
+
+    @cached_property
+    def originals(self) -> Originals:
+        return Originals(self.store)
 
     @property
     def is_green(self) -> bool:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from bindweed_cli.core.boxes import Boxes, Floats
 from bindweed_cli.datasets.store import PhotoStore
-from bindweed_cli.synth.camera import log_uniform, other_leaves, relit, stained, through_another_camera
+from bindweed_cli.synth.camera import log_uniform, other_leaves, other_soil, relit, stained, through_another_camera
 from bindweed_cli.synth.field import FieldRecipe, source_weight, weighted_index
 from bindweed_cli.synth.originals import Originals
 from bindweed_cli.synth.scene import Scene, collage, mosaic, view
@@ -17,7 +17,7 @@ from bindweed_cli.synth.scene import Scene, collage, mosaic, view
 _NEAR_A_PLANT, _AREA_POWER, _HALF_ZOOM = 0.7, 0.7, 0.4
 _SEAMED = 0.2
 _RANDOMISED, _RANDOMISED_WITH_AUXILIARY_SETS = 0.1, 0.7  # the share of crops with domain randomisation
-_MOSAIC, _AUXILIARY_GROUND, _EMPTY, _ENLARGED = 0.15, 0.5, 0.02, 0.15  # shares of those, with auxiliary sets
+_MOSAIC, _AUXILIARY_GROUND, _EMPTY, _ENLARGED = 0.1, 0.5, 0.02, 0.12  # shares of those, with auxiliary sets
 _LARGE_CROP = 448  # auxiliary plants come in any size, and a large one that is never seen whole gets a low score
 _ROOM_PER_PLANT = 34  # pixels a side in a mosaic, whose boxes would otherwise outnumber the rest of the batch
 _LEAST_BOX = 6  # pixels; from farther away a plant is no more than green ground
@@ -56,9 +56,7 @@ class Crops:
         self._cumulative_weights = np.cumsum(weights / weights.sum())
         auxiliary, longest = synthesis.auxiliary if synthesis else [], max(map(max, store.sizes))
         self._grounds = [
-            _Ground(Originals(one.store), one.grounds.tolist())
-            for one in auxiliary
-            if one.is_green and len(one.grounds)
+            _Ground(one.originals, one.grounds.tolist()) for one in auxiliary if one.is_green and len(one.grounds)
         ]
         # A portrait of one plant is too small to fill a crop.
         self._wide_grounds = [
@@ -106,13 +104,19 @@ class Crops:
 
     def _domain_randomised_crop(self, rng: Generator, side: int, with_mask: bool) -> Scene:
         """Make a crop that looks like another field's, through another camera."""
-        scene, pasted_share = self._any_ground(rng, side, with_mask)
+        # At a large photo's closest zoom, blur must neither make leaves of soil nor change a plant's class.
+        enlargement = log_uniform(rng, 1.5, 4) if self._grounds and rng.random() < _ENLARGED else 1
+        scene, pasted_share = self._any_ground(rng, round(side / enlargement), with_mask)
         if rng.random() < 0.7:
             scene.pixels = cv2.transform(scene.pixels, other_leaves(rng))
         if rng.random() < 0.4:
             scene.pixels = stained(scene.pixels, rng)
         if self._synthesis and rng.random() < pasted_share:
+            if rng.random() < 0.4:
+                scene.pixels = cv2.transform(scene.pixels, other_soil(rng))
             self._synthesis.add_any_plants(scene, rng)
+        if enlargement > 1:
+            scene = view(scene, (side, side), np.zeros(2), np.full(2, side / len(scene.pixels)), 0)
         scene.pixels = through_another_camera(scene.pixels, rng)
         return scene
 
@@ -125,15 +129,13 @@ class Crops:
             return Scene(np.full((side, side, 3), colour, np.uint8), Boxes.of(), mask=mask), 0.3
         if kind < _EMPTY + _MOSAIC:
             return _mosaic_of(_one_of([self._own, self._own, *self._grounds], rng), side, with_mask, rng), 0
-        # At a large photo's closest zoom, blurred soil and straw must not pass for leaves.
-        enlargement = log_uniform(rng, 2, 4) if self._grounds and rng.random() < _ENLARGED else 1
         if kind < _EMPTY + _MOSAIC + _AUXILIARY_GROUND and self._wide_grounds:
             original = _one_of(self._wide_grounds, rng).pick(rng, with_mask)
             zoom = max(log_uniform(rng, 0.4, 2.2), 0.9 * side / min(original.pixels.shape[:2]))
-            return _window(original, side, zoom * enlargement, None, rng), 0.85
+            return _window(original, side, zoom, None, rng), 0.85
         # Larger crops have room for larger plants.
         zoom = log_uniform(rng, 0.33, 2.1) * max(1, side / self._side) ** 0.8
-        return self._own_window(rng, side, zoom * enlargement, with_mask), 0.6
+        return self._own_window(rng, side, zoom, with_mask), 0.7
 
 
 def _one_of(grounds: Sequence[_Ground], rng: Generator) -> _Ground:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -7,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bindweed_cli.core.boxes import Boxes
-from bindweed_cli.datasets.dataset import UNKNOWN
+from bindweed_cli.datasets.dataset import UNKNOWN, Photo
 from bindweed_cli.imaging.vegetation import clear_vegetation, excess_green
 from bindweed_cli.synth.camera import other_leaves
+from bindweed_cli.synth.field import FieldRecipe
 from bindweed_cli.synth.originals import mask_from_boxes
 from bindweed_cli.synth.pasting import Sun, paste, scatter_litter
 from bindweed_cli.synth.plants import CutOut
 from bindweed_cli.synth.scene import Scene, move_plant, turning, view
+from bindweed_cli.synth.supply import Supply
 
 SOIL, LEAF = (70, 100, 120), (40, 170, 70)
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -50,6 +53,29 @@ def test_a_plants_own_green_says_little_once_it_is_pasted_anywhere():
 
     vivid, grey = (np.array([greenness(colour, seed) for seed in range(60)]) for colour in (LEAF, (140, 170, 130)))
     assert (vivid[:, None] > grey).mean() < 0.7  # 0.5 is chance, and their own colours give 1
+
+
+def test_a_weed_is_pasted_between_a_larger_plants_leaves_and_not_on_them():
+    scene, rng = bare(200), np.random.default_rng(0)
+    scene.boxes = Boxes.of([0, 0, 1, 1], [0])
+    scene.mask[:, :100] = 1
+    assert sum(paste(scene, plant(), 0.5, Sun.random(rng), 0, rng) for _ in range(5)) == 5
+    assert (scene.mask[:, :97] == 1).all()
+    assert not paste(replace(scene, mask=None), plant(), 0.5, Sun.random(rng), 0, rng)  # a box alone shows no gaps
+
+
+def test_a_tiny_cut_out_is_not_pasted_on_other_ground():
+    def square(side, photo):
+        pixels = np.full((side, side, 3), LEAF, np.uint8)
+        return replace(plant(), pixels=pixels, mask=np.full((side, side), 255, np.uint8), photo=photo)
+
+    store = SimpleNamespace(dataset=SimpleNamespace(photos=[Photo("tiny.jpg", None), Photo("large.jpg", None)]))
+    recipe = FieldRecipe(Supply(store, [square(20, 0)] * 50 + [square(60, 1)] * 10, [], np.array([])))
+    scenes, rng = [bare(256) for _ in range(10)], np.random.default_rng(0)
+    for scene in scenes:
+        recipe.add_any_plants(scene, rng)
+    assert {source for scene in scenes for source in scene.sources} == {"large.jpg"}
+    assert min(scene.boxes.sizes.max(axis=1).min() for scene in scenes) * 256 < 20  # yet small plants are shown
 
 
 @given(generators)
