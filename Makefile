@@ -43,16 +43,19 @@ TRAIN = $(BIN)/bindweed train "$(DATA)/beet" --init none --size 512 --mm-per-pix
 	$(foreach name,$(WEEDS),--class-map $(name)=weed)
 
 # Soy's outlines hold some soil, so its boxes give better cut-outs. The drawn scenes have another seed than the examples.
+# The errors that were measured on `beet` are dropped, since they say nothing about a user's field.
 weights: .venv/all
 	$(BIN)/bindweed data convert "$(DATA)/soy/train" --to darknet --out runs/soy
 	rm -r runs/soy/masks
 	$(BIN)/python examples/assemble_plants.py runs/assembled "$(DATA)/sesame" "$(DATA)/seedlings"
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
-	$(TRAIN) --arch swift --steps 55000 --out runs/beet
+	$(TRAIN) --arch swift --steps 65000 --out runs/beet
 	$(TRAIN) --arch proposed --steps 6000 --out runs/proposed
-	for suffix in cfg weights names onnx; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
-	rm -f weights/beet-int8.onnx weights/proposed.onnx
-	$(BIN)/bindweed export runs/beet -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
+	for suffix in weights names; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
+	sed 's/"accuracy": {[^}]*}/"accuracy": null/' runs/beet/best.cfg > weights/beet.cfg
+	rm -f weights/*.onnx
+	$(BIN)/bindweed export weights/beet.cfg -o weights/beet.onnx
+	$(BIN)/bindweed export weights/beet.cfg -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
 	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
 	$(BIN)/python benchmarks/bundled.py "$(DATA)"
 

@@ -71,13 +71,14 @@ def test_other_runtimes_give_our_boxes(portable, runtime):
 @needs_opencv_5
 def test_the_manuals_example_prints_our_boxes(bindweed, capsys):
     bindweed("export", "beet", "-o", "model.onnx", "--portable", "--size", 512)
-    write("img.jpg", SCENE.read_bytes())
+    # At exactly twice the input, OpenCV's resizing and ours give the same pixels.
+    cv2.imwrite("img.jpg", cv2.resize(read_photo(SCENE), (1024, 682)))
     example = re.search(r"```python\n(import cv2.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     exec(example)
     rows = np.array([line.split() for line in capsys.readouterr().out.splitlines()], float)
-    expected = load("model.onnx", tile=768)(read_photo(SCENE), 0.4)
+    expected = load("model.onnx", tile=1024)(read_photo("img.jpg"), 0.4)
     assert rows[:, 0].tolist() == expected.classes.tolist() != []
-    assert iou(np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:]]), expected.pixels(768, 512)).min() > 0.85
+    assert iou(np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:]]), expected.pixels(1024, 682)).min() > 0.95
 
 
 def test_it_describes_itself_as_other_tools_expect(portable):
