@@ -6,6 +6,8 @@ from scipy import stats
 
 from bindweed_cli.counting.treatments import abbott
 
+pytestmark = pytest.mark.slow
+
 
 def cube_roots(values):
     """Return the values on the tangent of the cube root at their mean."""
@@ -14,7 +16,6 @@ def cube_roots(values):
 
 
 @given(st.integers(0, 10**6), st.integers(4, 8), st.booleans())
-@pytest.mark.slow
 def test_scipys_t_test_just_rejects_each_bound(seed, plots, paired):
     rng = np.random.default_rng(seed)
     treated, untreated = rng.gamma(9, 1, plots), rng.gamma(9, 4, plots if paired else 5)

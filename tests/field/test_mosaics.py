@@ -10,6 +10,8 @@ from field_samples import UTM, WEEDS, assert_at_pixels, geotiff, ground, plants,
 from bindweed_cli.core.errors import BindweedError
 from bindweed_cli.field.mosaics import has_jpeg_tiles, open_mosaic
 
+pytestmark = pytest.mark.slow
+
 SCENE = draw_scene(np.random.default_rng(1), 256, 192)[0][..., ::-1]
 WHOLE = (0, 0, 320, 192), (320, 192)
 

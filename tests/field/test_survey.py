@@ -33,6 +33,8 @@ from bindweed_cli.detect.tiling import Tiling
 from bindweed_cli.field.results import TileSurveyor
 from bindweed_cli.model.suppression import best_class_only
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("crs", "transform"),
@@ -67,7 +69,6 @@ def test_pixels_are_resampled_to_the_models_scale_or_refused(bindweed):
     assert not Path("coarse").exists()
 
 
-@pytest.mark.slow
 def test_a_killed_survey_carries_on_to_the_same_result(bindweed, monkeypatch):
     call = ("survey", geotiff(ground(9000, 800)), "--model", blob_model(mm_per_pixel=2))
     bindweed(*call, "--out", "whole")
@@ -87,7 +88,6 @@ def test_a_killed_survey_carries_on_to_the_same_result(bindweed, monkeypatch):
         assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory as Linux reports it")
 def test_a_huge_sparse_mosaic_in_bounded_memory():
     with rasterio.open(
@@ -106,7 +106,6 @@ def test_a_huge_sparse_mosaic_in_bounded_memory():
     assert_at_pixels([(55_140, 51_404)], *UTM, tolerance=4)
 
 
-@pytest.mark.slow
 def test_real_plants_on_a_mosaic_are_where_the_detector_sees_them(bindweed, shared):
     image = mosaic_of(Reader().load([shared / "data/beet/valid"]), 2, 5)[0]
     transform = UTM[1] @ Affine.scale(1.3 / 2 * 0.99976)  # less UTM's own scale here
@@ -140,7 +139,6 @@ def test_real_field_files_are_read_but_do_not_suit_the_bundled_model(bindweed, s
     assert message in bindweed.error("survey", path, "--out", "out", "--model", "beet")
 
 
-@pytest.mark.slow
 def test_a_model_is_required_and_the_advice_to_check_one_works(bindweed, scenes):
     message = " ".join(bindweed("survey", geotiff(ground(64, 64, [])), "--out", "out", status=2).stderr.split())
     advice = message.split("`")[1].replace("LABELLED_PHOTOS", shlex.quote(str(scenes))).replace("MODEL", "beet")

@@ -17,6 +17,8 @@ from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.datasets.loading import Reader
 from bindweed_cli.labelling.prelabelling import on_rows
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_editors_file_has_the_same_boxes_on_clean_copies(bindweed, photos):
     bindweed("prelabel", photos, "--out", "out", "--count", 4, "--classes", "beet,<vine>")
