@@ -93,7 +93,10 @@ def figures(detector: Detector, data: Path, most: int | None) -> Iterator[tuple[
     beet, bonn, peanut, sesame = (labelled(data / name, most) for name in sets)
     weeds = [(image, labels) for image, labels in sesame if set(labels.classes) == {WEED}] or sesame
     yield "`beet/valid`: beet AP; weed AP", accuracy(detector, beet)
-    yield "48 of its photos joined in one", accuracy(detector, joined(beet, *((2, 2) if most else (8, 6))))
+    yield (
+        "Its photos, repeated to 48 and joined in one",
+        accuracy(detector, joined(beet, *((2, 2) if most else (8, 6)))),
+    )
     yield "`bonn`: beet AP; weed AP", accuracy(detector, bonn)
     yield "`bonn`: beets found; called weed", beets_found(detector, bonn)
     yield "`peanut/valid`, any plant: AP", accuracy(detector, peanut, any_plant=True)

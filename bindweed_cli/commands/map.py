@@ -61,7 +61,7 @@ def command(
 
     \b
     Examples:
-      bindweed map --gt photos/valid --model beet --report report
+      bindweed map --gt photos/valid --model beet-int8 --report report
       bindweed map --gt photos/valid --pred predictions
     """
     if (pred is None) == (model is None):

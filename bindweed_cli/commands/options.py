@@ -51,10 +51,15 @@ device = click.option(
     help="auto takes CUDA if it works.",
 )
 model = click.option(
-    "--model", help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model.  [default: sugar beet]"
+    "--model", help="An .onnx file, a Darknet .cfg, a training run's folder, or a bundled model.  [default: beet-int8]"
 )
 thresh = click.option("--thresh", type=FRACTION, help="Keep scores above this.  [default: the model's own, else 0.25]")
-tile = click.option("--tile", type=click.IntRange(32), metavar="N", help="Run on tiles of N pixels.")
+tile = click.option(
+    "--tile",
+    type=click.IntRange(32),
+    metavar="N",
+    help="Run once, on tiles of N pixels, in place of the zooms. A tile should show as much ground as a training photo.",
+)
 crop = click.option(
     "--crop",
     "crops",

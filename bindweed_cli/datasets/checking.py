@@ -23,7 +23,7 @@ from bindweed_cli.datasets.vetting import faults_of
 from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail, tinted
 from bindweed_cli.imaging.images import Image, read_reduced, read_small, size_of
 from bindweed_cli.imaging.photo_files import Size, check_not_annotated
-from bindweed_cli.imaging.usable import NO_COLOUR, why_unusable
+from bindweed_cli.imaging.usable import NO_COLOUR, OVEREXPOSED, TOO_DARK, why_unusable
 from bindweed_cli.imaging.vegetation import pixel_boxes
 
 _SAME_BOX = 0.9
@@ -110,8 +110,10 @@ def _photo_faults(dataset: Dataset, index: int) -> list[Fault]:
     except BindweedError as error:
         return [Fault.of(kind, photo.path, error)]
     faults = list(_mask_faults(dataset, index))
-    if why_unusable(pixels) == NO_COLOUR:
+    if (why := why_unusable(pixels)) == NO_COLOUR:
         faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
+    elif why in (TOO_DARK, OVEREXPOSED):  # the other reasons need more detail than was decoded
+        faults.append(Fault("unusable photo", photo.path, 0, f"it {why}, so `detect` refuses it.", False))
     if header.bits not in (8, 16):
         message = f"its 16-bit values fit in {header.bits} bits, so it is read as a photo of that depth."
         faults.append(Fault("bit depth", photo.path, 0, message, False))

@@ -98,6 +98,7 @@ def evaluate_model(detector: "Detector", as_written: Dataset, class_map: ClassMa
     from bindweed_cli.core.parallel import in_streams
     from bindweed_cli.detect.pipeline import labelled_picture
     from bindweed_cli.imaging.images import shrunk
+    from bindweed_cli.imaging.usable import why_unusable
 
     as_written = as_written.with_pixels()
     truth = renamed(as_written, class_map)
@@ -106,6 +107,10 @@ def evaluate_model(detector: "Detector", as_written: Dataset, class_map: ClassMa
 
     def examine(index: int) -> tuple[Boxes, Ints | None]:
         picture = labelled_picture(truth.photos[index], detector.needed_size)
+        why = why_unusable(picture.pixels, needs_colour=detector.needs_colour)
+        if why and detector.family.sees_only_ground:
+            notes.warning(f"{truth.photos[index].path} {why}. `detect` refuses it, so its plants count as missed.")
+            return Boxes.of(), None
         if not (truth.has_masks and detector.has_masks):
             return detector(picture, SCORE_FLOOR), None
         masks = detector.segment(picture, SCORE_FLOOR).resized(shrunk(picture.size, _MASK_SIDE))

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import pytest
 from samples import blob_model, photo, stamped, write
 
@@ -36,6 +37,16 @@ def test_the_cut_and_the_learned_photos_are_in_the_scores_line(bindweed, labelle
     cut = 0.4 if "--pred" in source else 0.005
     assert f"above score {cut}. The model was trained on 1 of them" in line
     assert (document["min_score"], document["learned_photos"], document["training_split"]) == (cut, 1, False)
+
+
+def test_a_photo_that_detect_refuses_is_named_and_has_no_detections(bindweed, scenes):
+    shutil.copytree(scenes, "set")
+    cv2.imwrite("set/drawn_1.jpg", cv2.imread("set/drawn_1.jpg") // 12)
+    bindweed("detect", "set", "--thresh", 0.005, status=1)
+    direct, saved = ("map", "--gt", "set", "--model", "beet-int8"), ("map", "--gt", "set", "--pred", "predictions")
+    assert "drawn_1.jpg is too dark" in bindweed(*direct).stderr
+    assert bindweed.json(*direct)["map"] == pytest.approx(bindweed.json(*saved)["map"], abs=1e-6)
+    assert "unusable photo" in [fault["kind"] for fault in bindweed.json("data", "check", "set")["faults"]]
 
 
 def test_a_networks_own_cut_is_told(labelled):
