@@ -58,7 +58,7 @@ tile = click.option(
     "--tile",
     type=click.IntRange(32),
     metavar="N",
-    help="Run once, on tiles of N pixels, in place of the zooms. A tile should show as much ground as a training photo.",
+    help="Run on tiles of N pixels, in place of the zooms. A tile should show as much ground as a training photo.",
 )
 crop = click.option(
     "--crop",
