@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from draw_scenes import soil
 from samples import assert_same_rows, blob_model, stamped, table, write
 
 from bindweed_cli import BindweedError, Boxes, Masks, TiledDetector, load
@@ -132,8 +133,8 @@ def test_detect_writes_masks_that_map_scores_as_the_model(bindweed, model, monke
 
 
 def test_map_shows_what_the_models_own_threshold_gives(bindweed):
-    image = np.zeros((256, 256, 3), np.uint8)
-    image[64:72, 64:72, 1] = 140  # scores 0.12, where the model's threshold is 0.5
+    image = soil(np.random.default_rng(0), 256, 256).clip(0, 255).astype(np.uint8)
+    image[64:72, 64:72] = 0, 140, 0  # scores 0.12, where the model's threshold is 0.5
     cv2.imwrite(str(write("set/a.png")), image)
     write("set/a.txt", f"1 {68 / 256} {68 / 256} 0.0625 0.0625"), write("set/classes.txt", "beet\nweed\n")
     call = ("map", "--gt", "set", "--model", blob_model())

@@ -144,6 +144,9 @@ def test_from_a_folder_to_a_fast_model(visit, bindweed, photos, scenes):
     page.get_by_label("Class 1", exact=True).fill("beet")
     press(page, "Enter")  # moves on to the second name
     page.keyboard.type("<i>vine</i>\n")
+    # The page learns only a frame later that the dialog has closed, and then ignores keys for a moment.
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
     for _ in range(8):
         answer_truly(page, "leaves", scenes)
     page.locator("#onward").click()
