@@ -13,8 +13,6 @@ from samples import blob_model, write
 import bindweed_cli
 from bindweed_cli import Boxes
 
-pytestmark = pytest.mark.slow
-
 BOOM = ("--model", "beet-int8", "--nozzles", 6, "--width", 0.5, "--offset", 0.4)
 
 
@@ -36,6 +34,7 @@ def test_spray_prints_events_and_leaves_every_valve_closed(bindweed):
 
 
 @pytest.mark.parametrize("hangs", [False, True])
+@pytest.mark.slow
 def test_a_live_camera_drops_stale_frames_and_its_loss_closes_every_valve(bindweed, monkeypatch, hangs):
     class Camera:
         frames = 0

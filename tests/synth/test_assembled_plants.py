@@ -15,7 +15,7 @@ def test_assembled_plants_are_a_set_to_borrow_with_no_leaf_of_the_crop(tmp_path)
             np.full((150, 150, 3), (70, 100, 120), np.uint8), (75, 75), (40, 20), 30, 0, 360, colour, -1
         )
         (tmp_path / "set" / name).mkdir(parents=True)
-        cv2.imwrite(tmp_path / "set" / name / "0.png", photo)
+        cv2.imwrite(str(tmp_path / "set" / name / "0.png"), photo)
     result = CliRunner().invoke(assemble_plants.main, [str(tmp_path / "out"), str(tmp_path / "set"), "--count", "5"])
     assert result.exit_code == 0, result.output
     made = load_sources([tmp_path / "out"], Reader())
