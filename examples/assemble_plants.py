@@ -75,7 +75,7 @@ def stem_tint(rng: Generator) -> np.ndarray:
 
 
 def seedling(leaf: CutOut, rng: Generator) -> Sketch:
-    """Pairs of opposite leaves. The first pair is rounder or narrower than a beet's."""
+    """Pairs of opposite leaves. They are rounder or narrower than a beet's first pair."""
     sketch, pairs, stalk = Sketch(leaf, 200, rng), rng.choice((1, 1, 2, 2, 3, 4)), rng.uniform(0, 0.35)
     slenderness = rng.uniform(1, 2.2) if rng.random() < 0.7 else rng.uniform(5, 9)
     for pair in range(pairs):

@@ -107,8 +107,8 @@ def evaluate_model(detector: "Detector", as_written: Dataset, class_map: ClassMa
 
     def examine(index: int) -> tuple[Boxes, Ints | None]:
         picture = labelled_picture(truth.photos[index], detector.needed_size)
-        why = why_unusable(picture.pixels, needs_colour=detector.needs_colour)
-        if why and detector.family.sees_only_ground:
+        why = detector.family.sees_only_ground and why_unusable(picture.pixels, needs_colour=detector.needs_colour)
+        if why:
             notes.warning(f"{truth.photos[index].path} {why}. `detect` refuses it, so its plants count as missed.")
             return Boxes.of(), None
         if not (truth.has_masks and detector.has_masks):

@@ -35,7 +35,7 @@ def paste(scene: Scene, plant: CutOut, scale: float, sun: Sun, jitter: float, rn
     places = np.hstack([centres - side * 0.45, centres + side * 0.45])[:, None] / (*frame, *frame)
     others = scene.boxes.xyxy
     crowded = (intersection(places, others) > _MOST_OVERLAP * np.minimum(area(places), area(others))).any(axis=1)
-    if scene.mask is not None:  # weeds also grow between a larger plant's leaves
+    if scene.mask is not None and crowded.any():  # weeds also grow between a larger plant's leaves
         windows = Boxes.of(places, np.zeros(_PLACING_TRIES)).windows(*frame)
         crowded &= [scene.mask[window].any() for window in windows]
     if crowded.all():
