@@ -4,6 +4,7 @@ import pkgutil
 import platform
 import sys
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import get_args
 
 import click
@@ -48,15 +49,15 @@ def command(as_json: bool) -> None:
     versions = {"bindweed": __version__, "python": platform.python_version(), "system": platform.platform(), **versions}
     can_run = all(versions[module] for module in ("numpy", "cv2", "onnxruntime", "PIL", "simplejpeg"))
     devices = working_devices() if can_run else {}
-    absent_extras, broken = _unloadable_code()
-    problems += broken if can_run else []
+    absent_extras = sorted({extra for module, extra in EXTRAS.items() if not find_spec(module)})
+    problems += _unloadable_code() if can_run else []
     problems += filter(None, [devices.get("cpu")])
     if as_json:
         print_json(
             {
                 "versions": versions,
                 "devices": {name: {"works": not why, "reason": why} for name, why in devices.items()},
-                "absent_extras": sorted(absent_extras),
+                "absent_extras": absent_extras,
                 "problems": problems,
             }
         )
@@ -69,7 +70,7 @@ def command(as_json: bool) -> None:
         click.echo()
         print_table(("device", "state"), [(name, why or "works") for name, why in devices.items()], text_columns=2)
         if absent_extras:
-            click.echo(f"\nThese extras are not installed: {', '.join(sorted(absent_extras))}. See docs/install.md.")
+            click.echo(f"\nThese extras are not installed: {', '.join(absent_extras)}. See docs/install.md.")
         click.echo("\n" + ("\n".join(f"Problem: {problem}" for problem in problems) or "No problems."))
     if problems:
         sys.exit(1)
@@ -95,20 +96,18 @@ def _versions_and_problems() -> tuple[dict[str, str | None], list[str]]:
     return versions, problems
 
 
-def _unloadable_code() -> tuple[set[str], list[str]]:
-    """Import every command, and all the code behind it. Return the extras that are not installed, and the problems."""
-    extras, problems = set(), set()
+def _unloadable_code() -> list[str]:
+    """Import every command, and all the code behind it. Return the problems; a missing extra is none."""
+    problems = set()
     found = pkgutil.walk_packages(bindweed_cli.__path__, "bindweed_cli.", onerror=lambda name: None)
     modules = [module.name for module in found]
     for name in {*modules, *(f"bindweed_cli.commands.{command}" for command in COMMANDS)} - {"bindweed_cli.__main__"}:
         try:
             import_module(name)
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
-                extras.add(EXTRAS[error.name])
-            else:
+            if not (isinstance(error, ModuleNotFoundError) and error.name in EXTRAS):
                 problems.add(f"A part of bindweed does not load ({error}). Install bindweed again.")
-    return extras, sorted(problems)
+    return sorted(problems)
 
 
 def working_devices() -> dict[str, str | None]:

@@ -55,6 +55,7 @@ EXTRAS = {
     **dict.fromkeys(("gpiozero", "serial"), "robot"),
     **dict.fromkeys(("flask", "waitress"), "label"),
     "transformers": "outline",
+    "pillow_heif": "heic",
     "ray": "cluster",
 }
 

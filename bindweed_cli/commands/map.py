@@ -66,6 +66,8 @@ def command(
     """
     if (pred is None) == (model is None):
         raise click.UsageError("Give either --pred or --model.")
+    if pred and (tile or weights):
+        raise click.UsageError("--tile and --weights need --model. With --pred, give them to `detect`.")
     if protocol == "coco" and iou not in (None, 0.5):
         raise click.UsageError("The coco protocol sets its own IoU thresholds. Leave out --iou.")
     if leaves and (spray is None or not model):

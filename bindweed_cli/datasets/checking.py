@@ -21,12 +21,13 @@ from bindweed_cli.datasets.overlaps import overlapping_photos
 from bindweed_cli.datasets.pairs import overlapping_pairs
 from bindweed_cli.datasets.vetting import faults_of
 from bindweed_cli.imaging.drawing import SHEET_CELL, SHEET_PICTURES, sheet, thumbnail, tinted
-from bindweed_cli.imaging.images import Image, read_reduced, read_small, size_of
+from bindweed_cli.imaging.images import Image, read_reduced, read_small, shrunk, size_of
 from bindweed_cli.imaging.photo_files import Size, check_not_annotated
-from bindweed_cli.imaging.usable import NO_COLOUR, OVEREXPOSED, TOO_DARK, why_unusable
+from bindweed_cli.imaging.usable import NO_COLOUR, why_unusable
 from bindweed_cli.imaging.vegetation import pixel_boxes
 
 _SAME_BOX = 0.9
+_JUDGED_SIDE = 512  # about what `detect` decodes; with fewer pixels, blur cannot be told from ground
 _SMALLEST_SIDE = 8  # network pixels: one cell of the finest grid
 _STRAY_SHARE = 0.25  # boxes are drawn loosely, so a few leaf tips outside them are no fault
 
@@ -103,7 +104,7 @@ def _photo_faults(dataset: Dataset, index: int) -> list[Fault]:
         return []
     kind = "unreadable photo"
     try:
-        pixels, header = read_reduced(photo.path, lambda size: (1, 1))
+        pixels, header = read_reduced(photo.path, partial(shrunk, longest=_JUDGED_SIDE))
         photo.check_upright(header.size)
         kind = "annotated picture"
         check_not_annotated(photo.path, header)
@@ -112,7 +113,7 @@ def _photo_faults(dataset: Dataset, index: int) -> list[Fault]:
     faults = list(_mask_faults(dataset, index))
     if (why := why_unusable(pixels)) == NO_COLOUR:
         faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
-    elif why in (TOO_DARK, OVEREXPOSED):  # the other reasons need more detail than was decoded
+    elif why:
         faults.append(Fault("unusable photo", photo.path, 0, f"it {why}, so `detect` refuses it.", False))
     if header.bits not in (8, 16):
         message = f"its 16-bit values fit in {header.bits} bits, so it is read as a photo of that depth."

@@ -96,9 +96,8 @@ def read_as_written(labelled: StrPath, reader: Reader, rules: Rules) -> Dataset:
 
 def evaluate_model(detector: "Detector", as_written: Dataset, class_map: ClassMap, rules: Rules) -> Evaluation:
     from bindweed_cli.core.parallel import in_streams
-    from bindweed_cli.detect.pipeline import labelled_picture
+    from bindweed_cli.detect.pipeline import usable_picture
     from bindweed_cli.imaging.images import shrunk
-    from bindweed_cli.imaging.usable import why_unusable
 
     as_written = as_written.with_pixels()
     truth = renamed(as_written, class_map)
@@ -106,10 +105,7 @@ def evaluate_model(detector: "Detector", as_written: Dataset, class_map: ClassMa
     renumbering, names = _renumbering(detector.names, "the model", as_written, class_map)
 
     def examine(index: int) -> tuple[Boxes, Ints | None]:
-        picture = labelled_picture(truth.photos[index], detector.needed_size)
-        why = detector.family.sees_only_ground and why_unusable(picture.pixels, needs_colour=detector.needs_colour)
-        if why:
-            notes.warning(f"{truth.photos[index].path} {why}. `detect` refuses it, so its plants count as missed.")
+        if not (picture := usable_picture(truth.photos[index], detector)):
             return Boxes.of(), None
         if not (truth.has_masks and detector.has_masks):
             return detector(picture, SCORE_FLOOR), None

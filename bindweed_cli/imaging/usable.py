@@ -11,7 +11,7 @@ import numpy as np
 from bindweed_cli.core.boxes import Flags
 from bindweed_cli.imaging.images import Image, size_of
 
-NO_COLOUR, TOO_DARK, OVEREXPOSED = "has no colour", "is too dark", "is overexposed"
+NO_COLOUR = "has no colour"
 _GRID = 128  # samples along each side
 _LAPLACIAN = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], np.float32) / 20**0.5  # white noise keeps its deviation
 _DARKEST, _BRIGHTEST = 15, 235  # mean grey levels
@@ -27,7 +27,7 @@ def why_unusable(image: Image, *, needs_colour: bool = True) -> str | None:
         greys.append(_halved(greys[-1]))
     level = cv2.mean(greys[-1])[0]
     if not _DARKEST < level < _BRIGHTEST:
-        return TOO_DARK if level < 128 else OVEREXPOSED
+        return "is too dark" if level < 128 else "is overexposed"
     finest, fine, medium, coarse = map(_contrast, greys)
     colours = _halved(_halved(_halved(sample))).reshape(-1, 3).astype(np.float32)
     if level > 70 and fine < 0.025 * level and _is_sky_coloured(colours):

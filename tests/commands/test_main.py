@@ -96,8 +96,8 @@ def test_doctor_runs_the_model_and_names_conflicts(bindweed, monkeypatch):
 
 @pytest.mark.slow
 def test_doctor_names_a_missing_part_as_a_problem_and_a_missing_extra_as_none():
-    result = process("doctor", before=without("flask", "bindweed_cli.compat.validation"))
+    result = process("doctor", before=without("flask", "serial", "bindweed_cli.compat.validation"))
     assert result.returncode == 1
-    assert "These extras are not installed: label." in result.stdout
+    assert "These extras are not installed: label, robot." in result.stdout
     assert [line for line in result.stdout.splitlines() if "Problem" in line and "compat.validation" not in line] == []
     assert "compat.validation" in result.stdout

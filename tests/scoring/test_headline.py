@@ -10,6 +10,7 @@ from samples import blob_model, photo, stamped, write
 
 from bindweed_cli import load
 from bindweed_cli.datasets.loading import Reader
+from bindweed_cli.detect.pipeline import detect_dataset
 from bindweed_cli.evaluation.evaluating import Rules, evaluate_model
 from bindweed_cli.model.provenance import fingerprint
 
@@ -39,14 +40,24 @@ def test_the_cut_and_the_learned_photos_are_in_the_scores_line(bindweed, labelle
     assert (document["min_score"], document["learned_photos"], document["training_split"]) == (cut, 1, False)
 
 
-def test_a_photo_that_detect_refuses_is_named_and_has_no_detections(bindweed, scenes):
+@pytest.mark.parametrize(
+    ("spoiled", "why"),
+    [(lambda pixels: pixels // 12, "is too dark"), (lambda pixels: cv2.GaussianBlur(pixels, None, 40), "shows only")],
+)
+def test_a_photo_that_detect_refuses_is_named_and_has_no_detections(bindweed, scenes, spoiled, why):
     shutil.copytree(scenes, "set")
-    cv2.imwrite("set/drawn_1.jpg", cv2.imread("set/drawn_1.jpg") // 12)
+    cv2.imwrite("set/drawn_1.jpg", spoiled(cv2.imread("set/drawn_1.jpg")))
     bindweed("detect", "set", "--thresh", 0.005, status=1)
     direct, saved = ("map", "--gt", "set", "--model", "beet-int8"), ("map", "--gt", "set", "--pred", "predictions")
-    assert "drawn_1.jpg is too dark" in bindweed(*direct).stderr
+    assert f"drawn_1.jpg {why}" in bindweed(*direct).stderr
     assert bindweed.json(*direct)["map"] == pytest.approx(bindweed.json(*saved)["map"], abs=1e-6)
+    validated = detect_dataset(load(), Reader().load(["set"]), 0.005)
+    assert 1 not in validated.photos and 0 in validated.photos
     assert "unusable photo" in [fault["kind"] for fault in bindweed.json("data", "check", "set")["faults"]]
+
+
+def test_saved_predictions_take_no_tile(bindweed, labelled):
+    assert "need --model" in bindweed("map", "--gt", labelled, "--pred", labelled, "--tile", 512, status=2).stderr
 
 
 def test_a_networks_own_cut_is_told(labelled):
