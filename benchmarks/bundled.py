@@ -14,7 +14,7 @@ import bindweed_cli as bindweed
 from bindweed_cli import Boxes, Detector
 from bindweed_cli.core.boxes import iou
 from bindweed_cli.datasets.loading import Reader
-from bindweed_cli.imaging.vegetation import boxed, clear_vegetation
+from bindweed_cli.imaging.vegetation import boxed, excess_green
 from bindweed_cli.scoring.scores import SCORE_FLOOR
 
 BEET, WEED = 0, 1
@@ -47,9 +47,9 @@ def near_copies(image: np.ndarray) -> list[np.ndarray]:
 
 
 def bare_soil(photos: Labelled, side: int = 128) -> Iterator[np.ndarray]:
-    """Yield a window with no label and no vegetation from each photo that has one, mirrored to fill 800 px."""
+    """Yield a window with no label and nothing green from each photo that has one, mirrored to fill 800 px."""
     for image, labels in photos:
-        is_busy = clear_vegetation(image) | boxed(labels, image)
+        is_busy = (excess_green(cv2.blur(image, (3, 3))) > 0.1) | boxed(labels, image)
         places = [np.s_[y : y + side, x : x + side] for y in range(0, 513 - side, 16) for x in range(0, 513 - side, 16)]
         for place in [place for place in places if not is_busy[place].any()][:1]:
             yield np.pad(image[place], ((0, 800 - side), (0, 800 - side), (0, 0)), "symmetric")

@@ -1,7 +1,7 @@
 """Making the boxes of several zooms agree with their leaves.
 
 Four rules change scores, each smoothly, so that a slightly different photo gets slightly different ones:
-a box holds leaves; a clear patch of leaves that no box holds is a plant; a field is not a plant; nor is a leaf.
+a box holds leaves; a field is not a plant; nor is a leaf; and a clear patch of leaves that no box holds is one.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,14 +10,17 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from bindweed_cli.core.boxes import Boxes, Floats, Ints, area, intersection, overlapping_pairs
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, area, intersection, overlapping_pairs
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.masks import LEAF_PROBABILITY, Leaves
 from bindweed_cli.imaging.images import Image, size_of
 
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
+_SUREST_SOIL = 80  # 5% leaf, as in `Leaves.logits`; a far zoom cannot rule out a plant that is too small for it
 _SMALL_PATCH = 128  # cells; a patch of this area gets half the score of a large one
+_FRINGE = 0.03  # of a clump; about so much sticks out of its plant's box
+_BETWEEN = 0.3  # of the other leaves in a patch's box; about so much of a canopy lies between its plants' boxes
 _LEAF_AREA = 1 / 8  # of its plant's box
 
 
@@ -30,7 +33,7 @@ class Agreement:
         maps = [one.resized(size) for one in maps]
         logits: Image = maps[-1].logits
         for closer in maps[-2::-1]:  # the closest zoom gets half the weight, the next a quarter, and so on
-            logits = cv2.addWeighted(logits, 0.5, closer.logits, 0.5, 0)
+            logits = cv2.addWeighted(np.maximum(logits, _SUREST_SOIL), 0.5, closer.logits, 0.5, 0)
         self._merged, self._kinds = Leaves(logits, maps[0].kinds, size), [one.kinds for one in maps]
         # The rules work on cells of 2 x 2, each with its highest logit, which keeps thin leaves.
         pooled: Image = cv2.dilate(logits, np.ones((2, 2)), anchor=(0, 0))[::2, ::2].copy()
@@ -42,8 +45,8 @@ class Agreement:
         """Return the boxes and patches with their new scores. Some below `threshold` may be left out."""
         floor = min(threshold, self._threshold, _FAINT)
         boxes = self._without_fields(self._holding_leaves(boxes.where(boxes.scores > floor)))
-        boxes = Boxes.merge([boxes, self._patches(boxes, floor)])
-        return self._without_parts(boxes.where(boxes.scores > floor))
+        boxes = self._without_parts(boxes.where(boxes.scores > floor))
+        return Boxes.merge([boxes, self._patches(boxes, floor)])  # last, so that no rule leaves clear leaves unboxed
 
     def leaves(self, plants: Boxes) -> Leaves:
         """Return the merged leaves. A plant's are named by the zoom that sees it best, and the rest by the closest."""
@@ -59,19 +62,22 @@ class Agreement:
         return replace(boxes, scores=boxes.scores * LEAF_PROBABILITY[peaks])
 
     def _patches(self, boxes: Boxes, floor: float) -> Boxes:
-        """Box the clumps. One scores 0.5 if it is large, certain, unboxed, and of one class in two zooms."""
-        numbers, xyxy, areas = self._clumps
-        is_free = numbers > 0
+        """Box the leaves that no plant holds. A patch scores 0.5 if it is large and certain, and stands apart."""
+        is_free = self._clumps.numbers > 0
         for window in boxes.where(boxes.scores > self._threshold).windows(*self._size):
             is_free[window] = False
-        certainty = np.bincount(numbers[is_free], LEAF_PROBABILITY[self._cells.logits[is_free]] - 0.5, len(areas) + 1)
-        scores = certainty[1:] / (areas + _SMALL_PATCH)
-        rows = np.flatnonzero(scores > floor)
-        patches = Boxes.of(xyxy[rows], np.zeros(len(rows)), scores[rows])
+        numbers, xyxy, areas = find_clumps(is_free, _GAP)
+        rows, clumps = numbers[is_free] - 1, np.zeros(len(areas), int)
+        clumps[rows] = self._clumps.numbers[is_free]
+        certainty = np.bincount(rows, LEAF_PROBABILITY[self._cells.logits[is_free]] - 0.5, len(areas))
+        doubt = _SMALL_PATCH + _FRINGE * (self._clumps.areas[clumps - 1] - areas)
+        kept = np.flatnonzero(certainty > floor * (areas + doubt))
+        patches = Boxes.of(xyxy[kept], np.zeros(len(kept)), np.zeros(len(kept)))
         for row, (window, rung) in enumerate(zip(patches.windows(*self._size), self._rungs(patches), strict=True)):
-            patches.classes[row] = class_id = self._classes(window, rows[row] + 1, rung).argmax()
-            wider = self._classes(window, rows[row] + 1, min(rung + 1, len(self._kinds) - 1))
-            patches.scores[row] *= wider[class_id : class_id + 1].sum() / wider.sum()
+            patch = kept[row]
+            others = np.count_nonzero(self._clumps.numbers[window] == clumps[patch]) - areas[patch]
+            patches.scores[row] = certainty[patch] / (areas[patch] + doubt[patch] + _BETWEEN * others)
+            patches.classes[row] = self._class_of(window, numbers[window] == patch + 1, rung)
         return patches
 
     def _without_fields(self, boxes: Boxes) -> Boxes:
@@ -93,7 +99,7 @@ class Agreement:
         windows, rungs, claims = boxes.windows(*self._size), self._rungs(boxes), np.zeros(len(boxes))
         pairs = (clump[outer] == clump[inner]) & (boxes.scores[outer] > _FAINT)
         for whole, part, share in zip(outer[pairs], inner[pairs], depth[pairs], strict=True):
-            seen_as = self._classes(windows[part], clump[part], rungs[whole]).argmax()
+            seen_as = self._class_of(windows[part], self._clumps.numbers[windows[part]] == clump[part], rungs[whole])
             if boxes.classes[whole] in (boxes.classes[part], seen_as):
                 claims[part] = max(claims[part], share * boxes.scores[whole])
         return replace(boxes, scores=boxes.scores * (1 - claims))
@@ -105,10 +111,9 @@ class Agreement:
         clumps, cells = np.array([(one.argmax(), one.sum()) for one in counts], int).reshape(-1, 2).T
         return clumps, cells
 
-    def _classes(self, window: tuple[slice, slice], clump: int, rung: int) -> Ints:
-        """Count a clump's cells in a window by the class that one zoom gives them."""
-        kinds = self._kinds[rung][::2, ::2][window][self._clumps.numbers[window] == clump]
-        return np.bincount(kinds - 1, minlength=1)
+    def _class_of(self, window: tuple[slice, slice], cells: Flags, rung: int) -> int:
+        """Return the class that one zoom gives to most of some cells in a window."""
+        return int(np.bincount(self._kinds[rung][::2, ::2][window][cells] - 1, minlength=1).argmax())
 
     def _rungs(self, boxes: Boxes) -> Ints:
         return self._weights(boxes.xyxy).argmax(axis=1)

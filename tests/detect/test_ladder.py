@@ -83,6 +83,30 @@ def test_a_clear_patch_that_no_box_holds_is_a_plant_but_a_speck_is_not():
     assert plants(merged([vine, speck], [], close_leaves=[(vine[0], BEET), speck])) == [vine]
 
 
+def test_leaves_get_a_box_when_doubtful_boxes_weaken_each_other():
+    vine, half = ((200, 200, 800, 400), WEED), ((200, 200, 440, 400), WEED)
+    assert plants(merged([vine], [(*vine, 0.25), (*half, 0.35)])) == [vine]
+
+
+def test_a_plant_that_touches_a_boxed_one_gets_its_own_box():
+    beet, vine = ((96, 96, 704, 704), BEET), ((704, 304, 896, 496), WEED)
+    found = merged([beet, vine], [(*beet, 0.9)]).boxes
+    assert found.classes.tolist() == [BEET, WEED]
+    assert found.pixels(1024, 1024) == pytest.approx(np.array([beet[0], vine[0]]), abs=4)
+
+
+def test_leaves_that_stick_out_of_boxes_are_no_plant():
+    rosette, tip = ((96, 96, 704, 704), BEET), ((704, 304, 768, 400), BEET)
+    assert plants(merged([rosette, tip], [(*rosette, 0.9)])) == [rosette]
+    canopy = [((x, y, x + 112, y + 112), BEET) for x in range(0, 1000, 128) for y in range(0, 1000, 128)]
+    assert plants(merged([((0, 0, 1024, 1024), BEET)], [(*one, 0.9) for one in canopy])) == sorted(canopy)
+
+
+def test_a_seedling_that_only_the_closest_zoom_sees_is_kept():
+    seedling = ((400, 400, 424, 424), WEED)
+    assert plants(merged([], [(*seedling, 0.4)], close_leaves=[seedling])) == [seedling]
+
+
 def test_a_rosette_is_one_plant_whatever_a_close_zoom_calls_its_leaves():
     whole, parts = ((200, 200, 800, 800), WEED), [((x, 400, x + 100, 500), BEET) for x in range(200, 800, 120)]
     result = merged([whole], [(*whole, 0.7), *[(*part, 0.7) for part in parts]], close_leaves=[whole, *parts])
