@@ -112,7 +112,7 @@ def _photo_faults(dataset: Dataset, index: int) -> list[Fault]:
         return [Fault.of(kind, photo.path, error)]
     faults = list(_mask_faults(dataset, index))
     if (why := why_unusable(pixels)) == NO_COLOUR:
-        faults.append(Fault("grey photo", photo.path, 0, "it has no colour, which a colour model needs.", False))
+        faults.append(Fault("grey photo", photo.path, 0, "it has no colour, so a colour model refuses it.", False))
     elif why:
         faults.append(Fault("unusable photo", photo.path, 0, f"it {why}, so `detect` refuses it.", False))
     if header.bits not in (8, 16):

@@ -14,10 +14,13 @@ from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, area, intersecti
 from bindweed_cli.core.clumps import find_clumps
 from bindweed_cli.core.masks import LEAF_PROBABILITY, Leaves
 from bindweed_cli.imaging.images import Image, size_of
+from bindweed_cli.model.suppression import fused
 
 _FAINT = 0.1  # a box that scores less changes no other, which saves time
+_SURE = 0.5  # a box that scores this explains all its leaves
 _GAP = 2  # cells of soil between joined leaves: the class map often loses a stalk
 _SUREST_SOIL = 80  # 5% leaf, as in `Leaves.logits`; a far zoom cannot rule out a plant that is too small for it
+_CERTAINTY = (2 * LEAF_PROBABILITY - 1) ** 4 / 2  # of each logit; moss is often a little more leaf than soil
 _SMALL_PATCH = 128  # cells; a patch of this area gets half the score of a large one
 _FRINGE = 0.03  # of a clump; about so much sticks out of its plant's box
 _BETWEEN = 0.3  # of the other leaves in a patch's box; about so much of a canopy lies between its plants' boxes
@@ -46,7 +49,9 @@ class Agreement:
         floor = min(threshold, self._threshold, _FAINT)
         boxes = self._without_fields(self._holding_leaves(boxes.where(boxes.scores > floor)))
         boxes = self._without_parts(boxes.where(boxes.scores > floor))
-        return Boxes.merge([boxes, self._patches(boxes, floor)])  # last, so that no rule leaves clear leaves unboxed
+        # Patches come last, so that no rule leaves clear leaves unboxed. A doubtful box and its patch add up.
+        boxes = Boxes.merge([boxes, self._patches(boxes, floor)])
+        return Boxes.merge([fused(boxes.where(boxes.scores > _FAINT)), boxes.where(boxes.scores <= _FAINT)])
 
     def leaves(self, plants: Boxes) -> Leaves:
         """Return the merged leaves. A plant's are named by the zoom that sees it best, and the rest by the closest."""
@@ -69,7 +74,7 @@ class Agreement:
         numbers, xyxy, areas = find_clumps(is_free, _GAP)
         rows, clumps = numbers[is_free] - 1, np.zeros(len(areas), int)
         clumps[rows] = self._clumps.numbers[is_free]
-        certainty = np.bincount(rows, LEAF_PROBABILITY[self._cells.logits[is_free]] - 0.5, len(areas))
+        certainty = np.bincount(rows, _CERTAINTY[self._cells.logits[is_free]], len(areas))
         doubt = _SMALL_PATCH + _FRINGE * (self._clumps.areas[clumps - 1] - areas)
         kept = np.flatnonzero(certainty > floor * (areas + doubt))
         patches = Boxes.of(xyxy[kept], np.zeros(len(kept)), np.zeros(len(kept)))
@@ -88,9 +93,8 @@ class Agreement:
         (outer, inner, depth), (clump, cells) = _nested(boxes), self._main_clumps(boxes)
         leaf_sized = np.minimum(area(boxes.xyxy[inner]) / area(boxes.xyxy[outer]) / _LEAF_AREA, 1)
         as_plant = 1 - leaf_sized * (clump[outer] == clump[inner])
-        explained = np.bincount(
-            outer, as_plant * depth * (boxes.scores * cells * (boxes.scores > _FAINT))[inner], len(boxes)
-        )
+        held = cells * np.minimum(boxes.scores / _SURE, 1) * (boxes.scores > _FAINT)
+        explained = np.bincount(outer, as_plant * depth * held[inner], len(boxes))
         return replace(boxes, scores=boxes.scores * (1 - np.minimum(explained / np.maximum(cells, 1), 1)))
 
     def _without_parts(self, boxes: Boxes) -> Boxes:

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from bindweed_cli.core.boxes import Boxes, Floats, area, iou, overlapping_pairs
+from bindweed_cli.core.boxes import Boxes, Floats, area
 from bindweed_cli.detect.agreement import Agreement
 from bindweed_cli.imaging.photo_files import Size
 from bindweed_cli.model.record import Record
 from bindweed_cli.model.runner import Look
-from bindweed_cli.model.suppression import OVERLAP_LIMIT
+from bindweed_cli.model.suppression import fused
 
 SCORE_FLOOR = 0.02  # of each look, whatever the threshold: scores add up over zooms
 _BEST_SIDE = 160  # network pixels; the root of a box's area
@@ -42,7 +42,7 @@ def merge(looks: Sequence[Look], size: Size, threshold: float, own_threshold: fl
     boxes = Boxes.merge([look.boxes for look in looks])
     rungs = np.repeat(np.arange(len(looks)), [len(look.boxes) for look in looks])
     votes = boxes.scores * weights(boxes.xyxy)[np.arange(len(boxes)), rungs]
-    boxes, leaves = _fused(Boxes(boxes.xyxy, boxes.classes, votes).where(votes > 0).best_first()), None
+    boxes, leaves = fused(Boxes(boxes.xyxy, boxes.classes, votes).where(votes > 0)), None
     if maps := [look.leaves for look in looks if look.leaves]:
         agreement = Agreement(maps, weights, own_threshold)
         boxes = agreement.plants(boxes, threshold)
@@ -55,17 +55,3 @@ def _weights(xyxy: Floats, size: Size, rungs: int) -> Floats:
     octaves = np.log2(np.sqrt(area(xyxy) * size[0] * size[1]) / _BEST_SIDE)[:, None] - np.arange(rungs)
     weights = np.exp(-(octaves.clip(-10, 10) ** 2))
     return weights / weights.sum(axis=1, keepdims=True)
-
-
-def _fused(boxes: Boxes) -> Boxes:
-    """Suppress as usual, best first, but let each survivor add up the scores and average the corners of its group."""
-    better, worse = overlapping_pairs(boxes.xyxy)
-    is_same = iou(boxes.xyxy[better], boxes.xyxy[worse]) > OVERLAP_LIMIT
-    better, worse, rows = better[is_same], worse[is_same], np.arange(len(boxes))
-    before, owners = rows - 1, rows
-    while (owners != before).any():  # each pass settles at least one more box
-        before, owners, survives = owners, rows.copy(), owners[better] == better
-        np.minimum.at(owners, worse[survives], better[survives])
-    survivors = np.flatnonzero(owners == rows)
-    scores, *corners = (np.bincount(owners, boxes.scores * values)[survivors] for values in (1, *boxes.xyxy.T))
-    return Boxes.of(np.column_stack(corners) / scores[:, None], boxes.classes[survivors], scores.clip(0, 1))

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, iou
+from bindweed_cli.core.boxes import Boxes, Flags, Floats, Ints, iou, overlapping_pairs
 
 OVERLAP_LIMIT = 0.45  # fixed in Darknet
 _SAME_BOX = 0.7
@@ -27,6 +27,21 @@ def suppress(boxes: Boxes, beta: float | None = None, limit: float = OVERLAP_LIM
 def best_class_only(boxes: Boxes, beta: float | None = None, limit: float = _SAME_BOX) -> Boxes:
     """Do the same across classes, so that a plant that was scored under several keeps one."""
     return boxes[_survivors(boxes.xyxy, np.argsort(-boxes.scores, kind="stable"), beta, limit)]
+
+
+def fused(boxes: Boxes) -> Boxes:
+    """Suppress as usual, best first, but let each survivor add up the scores and average the corners of its group."""
+    boxes = boxes.best_first()
+    better, worse = overlapping_pairs(boxes.xyxy)
+    is_same = iou(boxes.xyxy[better], boxes.xyxy[worse]) > OVERLAP_LIMIT
+    better, worse, rows = better[is_same], worse[is_same], np.arange(len(boxes))
+    before, owners = rows - 1, rows
+    while (owners != before).any():  # each pass settles at least one more box
+        before, owners, survives = owners, rows.copy(), owners[better] == better
+        np.minimum.at(owners, worse[survives], better[survives])
+    survivors = np.flatnonzero(owners == rows)
+    scores, *corners = (np.bincount(owners, boxes.scores * values)[survivors] for values in (1, *boxes.xyxy.T))
+    return Boxes.of(np.column_stack(corners) / scores[:, None], boxes.classes[survivors], scores.clip(0, 1))
 
 
 def _survivors(xyxy: Floats, ranked: Ints, beta: float | None, limit: float) -> Ints:

@@ -85,7 +85,9 @@ def test_a_clear_patch_that_no_box_holds_is_a_plant_but_a_speck_is_not():
 
 def test_leaves_get_a_box_when_doubtful_boxes_weaken_each_other():
     vine, half = ((200, 200, 800, 400), WEED), ((200, 200, 440, 400), WEED)
-    assert plants(merged([vine], [(*vine, 0.25), (*half, 0.35)])) == [vine]
+    result = merged([vine], [(*vine, 0.25), (*half, 0.35)])
+    assert plants(result) == [vine]
+    assert result.boxes.scores[0] > 0.7, "the doubtful box adds to its patch"
 
 
 def test_a_plant_that_touches_a_boxed_one_gets_its_own_box():
@@ -115,9 +117,10 @@ def test_a_rosette_is_one_plant_whatever_a_close_zoom_calls_its_leaves():
 
 
 @pytest.mark.parametrize("side", [48, 128], ids=["open", "closed canopy"])
-def test_a_field_is_not_a_plant(side):
+@pytest.mark.parametrize("sure", [0.85, 0.5])
+def test_a_field_is_not_a_plant(side, sure):
     seedlings = [((x, y, x + side, y + side), WEED) for x in range(0, 1000, 128) for y in range(0, 1000, 128)]
-    boxes = [((0, 0, 1024, 1024), WEED, 0.95), *[(*one, 0.85) for one in seedlings]]
+    boxes = [((0, 0, 1024, 1024), WEED, 0.95), *[(*one, sure) for one in seedlings]]
     assert plants(merged(seedlings, boxes)) == sorted(seedlings)
 
 
