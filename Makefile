@@ -4,7 +4,7 @@ PHOTO ?= examples/drawn/drawn_0.jpg
 BIN := .venv/bin
 PEERS := runs/peers
 
-.PHONY: demo test quick lint weights accuracy bench race reproduce
+.PHONY: demo test quick lint weights weights-beet weights-proposed accuracy bench race reproduce
 
 demo: .venv/core
 	$(BIN)/bindweed synth examples/drawn --out demo/synthetic --count 24
@@ -42,22 +42,30 @@ TRAIN = $(BIN)/bindweed train "$(DATA)/beet" --init none --size 512 --mm-per-pix
 	$(foreach set,assembled assembled assembled soy drawn,--borrow runs/$(set)) \
 	$(foreach name,$(WEEDS),--class-map $(name)=weed)
 
-# Soy's outlines hold some soil, so its boxes give better cut-outs. The drawn scenes have another seed than the examples.
+weights: weights-beet weights-proposed
+
 # The errors that were measured on `beet` are dropped, since they say nothing about a user's field.
-weights: .venv/all
+weights-beet: runs/borrowed
+	$(TRAIN) --arch swift --steps 30000 --out runs/beet
+	for suffix in weights names; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
+	sed 's/"accuracy": {[^}]*}/"accuracy": null/' runs/beet/best.cfg > weights/beet.cfg
+	rm -f weights/beet*.onnx
+	$(BIN)/bindweed export weights/beet.cfg -o weights/beet.onnx
+	$(BIN)/bindweed export weights/beet.cfg -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
+	$(BIN)/python benchmarks/bundled.py "$(DATA)"
+
+weights-proposed: runs/borrowed
+	$(TRAIN) --arch proposed --steps 6000 --out runs/proposed
+	rm -f weights/proposed.onnx
+	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
+
+# Soy's outlines hold some soil, so its boxes give better cut-outs. The drawn scenes have another seed than the examples.
+runs/borrowed: | .venv/all
 	$(BIN)/bindweed data convert "$(DATA)/soy/train" --to darknet --out runs/soy
 	rm -r runs/soy/masks
 	$(BIN)/python examples/assemble_plants.py runs/assembled "$(DATA)/sesame" "$(DATA)/seedlings"
 	$(BIN)/python examples/draw_scenes.py runs/drawn --count 20 --seed 1
-	$(TRAIN) --arch swift --steps 65000 --out runs/beet
-	$(TRAIN) --arch proposed --steps 6000 --out runs/proposed
-	for suffix in weights names; do cp runs/beet/best.$$suffix weights/beet.$$suffix; done
-	sed 's/"accuracy": {[^}]*}/"accuracy": null/' runs/beet/best.cfg > weights/beet.cfg
-	rm -f weights/*.onnx
-	$(BIN)/bindweed export weights/beet.cfg -o weights/beet.onnx
-	$(BIN)/bindweed export weights/beet.cfg -o weights/beet-int8.onnx --int8 "$(DATA)/beet"
-	$(BIN)/bindweed export runs/proposed -o weights/proposed.onnx --int8 "$(DATA)/beet"
-	$(BIN)/python benchmarks/bundled.py "$(DATA)"
+	touch $@
 
 accuracy: .venv/all
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)" runs/accuracy
