@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.1"
+__version__ = "0.3.2"
 DEFAULT_MODEL = "beet"
 
 if TYPE_CHECKING:
