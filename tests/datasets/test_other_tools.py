@@ -179,6 +179,7 @@ def test_check_finds_grey_deep_and_holed_photos(bindweed):
         ("unreadable photo", "holed"),
         ("bit depth", "deep"),
         ("grey photo", "grey"),
+        ("unusable photo", "deep"),  # it is only noise
     ]
 
 
