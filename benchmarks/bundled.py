@@ -108,8 +108,8 @@ def figures(detector: Detector, data: Path, most: int | None) -> Iterator[tuple[
     )
     calls = [set(detector(image).classes) for image, _ in weeds]
     yield "Weed-only `sesame` photos with a weed and no beet", f"{calls.count({WEED})} of {len(calls)}"
-    yield "Spread of a `bonn` photo's count over five near copies", spread(detector, bonn[::3])
-    yield "The same on `peanut/valid`", spread(detector, peanut[::3])
+    yield "Spread of a `bonn` photo's count over five near copies", spread(detector, bonn)
+    yield "The same on `peanut/valid`", spread(detector, peanut)
     soil = detector.batch(list(bare_soil(beet + sesame)))
     yield "Pictures of bare soil with a box", f"{sum(len(found) > 0 for found in soil)} of {len(soil)}"
 
